@@ -1,0 +1,1 @@
+"""Training pairs: clean objects, and the images that random microscopes make of them."""

@@ -1,0 +1,194 @@
+"""A conditional denoising diffusion model."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from piddpm.data.example import Example
+from piddpm.metrics import psnr, scores
+from piddpm.networks.unet import UNet
+from piddpm.optimiser import ConvolutionMuon
+from piddpm_runtime.arrays import constant
+from piddpm_runtime.diffusion.contract import ModelSpec, Sampling
+from piddpm_runtime.diffusion.loop import mean_of_draws
+from piddpm_runtime.diffusion.observation import PLAIN_FEATURES, Filters, Observation, observe
+from piddpm_runtime.diffusion.schedule import Schedule
+from piddpm_runtime.errors import InputError
+from piddpm_runtime.optics.blur import Blur
+
+VARIANCE_WEIGHT = 0.05
+WARM_UP = 0.02  # The share of the run over which the learning rate rises.
+COOL_DOWN = 0.7  # The share over which it falls to zero.
+
+
+class Diffused(NamedTuple):
+    """A batch part of the way to noise, in local units: state = √ᾱ · clean + √(1 − ᾱ) · noise."""
+
+    observation: Observation
+    clean: Tensor
+    noise: Tensor
+    state: Tensor
+    alpha_bar: Tensor  # (N, 1, 1, 1)
+
+
+class DDPM(LightningModule):
+    """Learns to undo diffusion noise, given the measured image. Validation runs the runtime's own loop.
+
+    Args:
+        predicts: "noise" (ε, as in the paper) or "clean" (the object).
+        wiener_levels: Noise-to-signal levels of the Wiener estimates that the network is given. With none,
+            it needs no PSF.
+        widths: Channels at each level of the U-Net.
+        down_blocks: Residual blocks at each level on the way down.
+        up_blocks: The same on the way up, for all levels but the last.
+        fold: The side of the squares of pixels that are folded into channels first.
+        halo: Pixels of context that the runtime gives each tile.
+        schedule: The noise schedule.
+        sampling: How validation samples, and the exported model's defaults.
+        final_time_share: The share of examples at the last diffusion time. The rest cover all times evenly.
+        learning_rate: Its peak.
+        weight_decay: On the convolutions.
+        ema_decay: Of the averaged weights, which are validated and exported.
+        start_from: A preset's name or an exported model, whose weights training starts from.
+    """
+
+    def __init__(
+        self,
+        predicts: Literal["clean", "noise"] = "noise",
+        wiener_levels: Sequence[float] = (),
+        widths: Sequence[int] = (32, 64, 96),
+        down_blocks: Sequence[int] = (0, 1, 1),
+        up_blocks: Sequence[int] = (1, 1),
+        fold: int = 2,
+        halo: int = 32,
+        schedule: Schedule = Schedule(),  # noqa: B008
+        sampling: Sampling = Sampling(),  # noqa: B008
+        final_time_share: float = 0.0,
+        learning_rate: float = 2e-3,
+        weight_decay: float = 0.02,
+        ema_decay: float = 0.999,
+        start_from: str | None = None,
+    ) -> None:
+        super().__init__()
+        if predicts == "noise" and not schedule.final_alpha_bar:
+            raise InputError("A model that predicts the noise needs a schedule with final_alpha_bar above 0.")
+        layout = {"widths": list(widths), "down_blocks": list(down_blocks), "up_blocks": list(up_blocks), "fold": fold}
+        layout |= {"features": PLAIN_FEATURES + len(wiener_levels), "predicts": predicts}
+        self.network = UNet(**layout).to(memory_format=torch.channels_last)  # type: ignore[arg-type,call-overload]
+        self.spec = ModelSpec(predicts, tuple(wiener_levels), schedule, sampling, halo, self.network.stride, network=layout)
+        if start_from:
+            from piddpm_export.weights import load_weights
+
+            load_weights(self.network, self.spec, start_from)
+        self.average = deepcopy(self.network).requires_grad_(False)
+        self.final_time_share, self.ema_decay = final_time_share, ema_decay
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+
+    def observe(self, batch: Example) -> Observation:
+        with self._full_precision():
+            blur = Blur(batch.psf, tuple(batch.image.shape[-2:]))
+            return observe(batch.image, batch.calibration, Filters(blur, self.spec.wiener_levels))
+
+    def training_step(self, batch: Example, index: int) -> Tensor:
+        diffused = self._diffuse(batch, index)
+        observation = diffused.observation
+        outputs = self.network(diffused.state, observation.features, diffused.alpha_bar.flatten(), observation.optics)
+        with self._full_precision():
+            losses = self.losses(diffused, *outputs)
+        loss = torch.stack(list(losses.values())).sum()
+        if not loss.isfinite():
+            raise InputError(f"The loss is {loss.item()} at step {self.global_step}. Lower --model.learning_rate.")
+        if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0:  # type: ignore[attr-defined]
+            self.log_dict({f"train/{name}": value for name, value in losses.items()})
+            self.log("train/loss", loss, prog_bar=True)
+        return loss
+
+    def losses(self, diffused: Diffused, prediction: Tensor, log_variance: Tensor) -> dict[str, Tensor]:
+        """The terms of the loss by name, each already weighted."""
+        if self.spec.predicts == "noise":
+            error = (prediction - self.noise_target(diffused)) ** 2
+            fit = error.mean()
+        else:
+            error = (prediction - diffused.clean) ** 2
+            # Errors in counts are what PSNR sees, and errors in local units keep dim regions right: take both.
+            # The logarithm makes each image and each diffusion time count alike, as in a mean PSNR.
+            weights = diffused.observation.scale**2
+            weights = weights / per_image(weights) + 0.25
+            fit = (per_image(weights * error) + 3e-3 * (1 - diffused.alpha_bar)).log().mean()
+        likelihood = (error.detach() * (-log_variance).exp() + log_variance).mean()
+        return {"diffusion": fit, "variance": VARIANCE_WEIGHT * likelihood}
+
+    def noise_target(self, diffused: Diffused) -> Tensor:
+        return diffused.noise
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        decay = min(self.ema_decay, self.global_step / (self.global_step + 20))
+        get_ema_multi_avg_fn(decay)(list(self.average.parameters()), list(self.network.parameters()), None)
+
+    def restore(self, batch: Example, seed: int = 0) -> Tensor:
+        """The averaged network's result for a batch, in counts."""
+
+        def noise(draw: int, step: int) -> Tensor:
+            rng = np.random.default_rng((seed, draw // 2, step))
+            return (-1) ** draw * constant(rng.standard_normal(batch.image.shape), batch.image)
+
+        with self._full_precision():
+            return mean_of_draws(self.average, self.spec, self.spec.sampling, self.observe(batch), noise)
+
+    def validation_step(self, batch: Example, index: int) -> Tensor:
+        return self._evaluate(batch, index, "val")
+
+    def test_step(self, batch: Example, index: int) -> Tensor:
+        return self._evaluate(batch, index, "test")
+
+    def configure_optimizers(self) -> Any:
+        steps = self.trainer.max_steps
+        if steps < 1:
+            raise InputError("The data never ends, so training needs --trainer.max_steps.")
+        optimiser = ConvolutionMuon(self.network, self.learning_rate, self.weight_decay)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimiser, lambda step: min((step + 1) / (WARM_UP * steps), 1, (1 - step / steps) / COOL_DOWN)
+        )
+        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """A checkpoint describes its model as the exported file will, format version included."""
+        trained_for = self.trainer.datamodule.trained_for()  # type: ignore[attr-defined]
+        checkpoint["model"] = replace(self.spec, trained_for=trained_for).to_metadata()
+
+    def _diffuse(self, batch: Example, index: int) -> Diffused:
+        observation, count, last = self.observe(batch), len(batch.image), self.spec.schedule.timesteps
+        within_step = index % self.trainer.accumulate_grad_batches
+        rng = np.random.default_rng((self.trainer.datamodule.seed, self.global_rank, self.global_step, within_step))  # type: ignore[attr-defined]
+        places = (np.arange(count) + rng.random()) / count  # Evenly spread, which steadies the gradient.
+        times = np.ceil(places / max(1 - self.final_time_share, 1e-9) * last).clip(1, last)
+        alpha_bar = constant(self.spec.schedule.alpha_bar(times), batch.image)[:, None, None, None]
+        clean = observation.normalise(batch.truth)
+        noise = constant(rng.standard_normal(clean.shape, np.float32), clean)
+        return Diffused(observation, clean, noise, alpha_bar.sqrt() * clean + (1 - alpha_bar).sqrt() * noise, alpha_bar)
+
+    def _evaluate(self, batch: Example, index: int, stage: str) -> Tensor:
+        restored = self.restore(batch, seed=index)
+        with self._full_precision():
+            for image, result, truth in zip(batch.image, restored, batch.truth, strict=True):
+                values = scores(result[None], truth[None])
+                values["gain_db"] = values["psnr"] - psnr(image, truth)
+                for name, value in values.items():
+                    self.log(f"{stage}/{name}", value, prog_bar=name == "gain_db", batch_size=1, sync_dist=True)
+        return restored
+
+    def _full_precision(self) -> torch.autocast:
+        """Only the network may run in half precision: counts span too wide a range."""
+        return torch.autocast(self.device.type, enabled=False)
+
+
+def per_image(values: Tensor) -> Tensor:
+    return values.mean(dim=(1, 2, 3), keepdim=True)

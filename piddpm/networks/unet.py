@@ -1,0 +1,122 @@
+"""A U-Net that keeps the model contract at any image size."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from piddpm_runtime.diffusion.observation import OPTICS_FEATURES
+
+EMBEDDING = 48
+
+
+class Modulation(nn.Module):
+    """Scales and shifts each channel by the diffusion time and the optics (FiLM)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(EMBEDDING, 2 * width)
+        nn.init.zeros_(self.linear.weight)
+        nn.init.zeros_(self.linear.bias)
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        scale, shift = self.linear(embedding)[:, :, None, None].chunk(2, dim=1)
+        return x * (1 + scale) + shift
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x).relu())
+
+
+class UNet(nn.Module):
+    """Blends its input planes with weights that it chooses for each pixel, and adds what they lack.
+
+    It has no normalisation layer and no attention, so a pixel's result does not depend on the tile.
+
+    Args:
+        features: Planes in an observation's features.
+        predicts: "clean" or "noise".
+        widths: Channels at each level. Each level has half the resolution of the one before.
+        down_blocks: Residual blocks at each level on the way down.
+        up_blocks: The same on the way up, for all levels but the last.
+        fold: The side of the squares of pixels that are folded into channels before the first level.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        predicts: str,
+        widths: Sequence[int],
+        down_blocks: Sequence[int],
+        up_blocks: Sequence[int],
+        fold: int,
+    ) -> None:
+        super().__init__()
+        self.predicts, self.fold, self.stride = predicts, fold, fold * 2 ** (len(widths) - 1)
+        planes = (1 + features) * fold**2
+        self.embed = nn.Sequential(
+            nn.Linear(3 + OPTICS_FEATURES, EMBEDDING), nn.SiLU(), nn.Linear(EMBEDDING, EMBEDDING), nn.SiLU()
+        )
+        self.modulate_input, self.stem = Modulation(planes), nn.Conv2d(planes, widths[0], 3, padding=1)
+        self.encoders, self.decoders = _stages(widths, down_blocks), _stages(widths[:-1], up_blocks)
+        self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
+        self.modulations = nn.ModuleList(Modulation(width) for width in widths[1:])
+        self.ups = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for fine, coarse in pairwise(widths))
+        self.gate = nn.Conv2d(widths[0], planes, 1)
+        self.blend = nn.Conv2d(planes, 3 * fold**2, 1, bias=False)
+        self.head = nn.Conv2d(widths[0], 3 * fold**2, 1)
+        with torch.no_grad():
+            self.head.weight.mul_(0.1)
+            self.gate.weight.mul_(0.1)
+            self.gate.bias.fill_(0.5)  # type: ignore[union-attr]
+            self.blend.weight.zero_()
+            # Start near the cautious Wiener estimates (planes 4 and 5), or else near the image (plane 1).
+            for plane in (4, 5) if features > 4 else (1,):
+                self.blend.weight[: fold**2, plane * fold**2 : (plane + 1) * fold**2, 0, 0] = torch.eye(fold**2)
+
+    def forward(self, state: Tensor, features: Tensor, alpha_bar: Tensor, optics: Tensor) -> tuple[Tensor, Tensor]:
+        times = torch.stack([alpha_bar.sqrt(), (1 - alpha_bar).sqrt(), (1.0001 - alpha_bar).log() / 4], dim=1)
+        embedding = self.embed(torch.cat([times, optics], dim=1))
+        signal, noise = times[:, 0, None, None, None], times[:, 1, None, None, None]
+
+        height, width = state.shape[-2:]
+        planes = torch.cat([signal * state, features], dim=1)
+        planes = functional.pad(planes, (0, _shortfall(width, self.stride), 0, _shortfall(height, self.stride)))
+        outputs = self._levels(functional.pixel_unshuffle(planes, self.fold), embedding)
+        outputs = functional.pixel_shuffle(outputs.float(), self.fold)[:, :, :height, :width]
+        mean, log_spread, log_variance = outputs.chunk(3, dim=1)
+
+        # The network gives a Gaussian belief about each pixel, which the pixel's own state then updates.
+        spread = (log_spread.clamp(-12, 12) - 3).exp()
+        total = signal**2 * spread + noise**2
+        log_variance = log_variance - 3 + 4 * times[:, 2, None, None, None]
+        if self.predicts == "noise":
+            return noise * (state - signal * mean) / total, log_variance
+        return (noise**2 * mean + signal * spread * state) / total, log_variance
+
+    def _levels(self, planes: Tensor, embedding: Tensor) -> Tensor:
+        planes = planes.to(embedding.dtype).contiguous(memory_format=torch.channels_last)
+        planes = self.modulate_input(planes, embedding)
+        x, skips = self.encoders[0](self.stem(planes).relu()), []
+        for down, modulate, encoder in zip(self.downs, self.modulations, self.encoders[1:], strict=True):
+            skips.append(x)
+            x = encoder(modulate(down(x), embedding))
+        for up, decoder in zip(reversed(self.ups), reversed(self.decoders), strict=True):
+            x = decoder(skips.pop() + functional.interpolate(up(x), scale_factor=2.0))
+        return self.head(x) + self.blend(self.gate(x) * planes)
+
+
+def _stages(widths: Sequence[int], blocks: Sequence[int]) -> nn.ModuleList:
+    pairs = zip(widths, blocks, strict=True)
+    return nn.ModuleList(nn.Sequential(*(Residual(width) for _ in range(count))) for width, count in pairs)
+
+
+def _shortfall(size: int, stride: int) -> int:
+    return (size + stride - 1) // stride * stride - size

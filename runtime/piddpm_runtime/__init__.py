@@ -1,0 +1,1 @@
+"""Restore fluorescence micrographs without PyTorch."""

@@ -1,0 +1,57 @@
+"""Steps that pull the reverse loop toward the measured image, or toward a regulariser's minimum."""
+
+from piddpm_runtime.arrays import TINY, Array, namespace
+from piddpm_runtime.diffusion.observation import Observation, smoothing
+from piddpm_runtime.optics.blur import Blur
+
+REACH = 16.0  # Pixels over which a guidance of 1 pools the misfit.
+
+
+class DataStep:
+    """A preconditioned gradient step on ‖K * object − image‖², for models that predict the clean image.
+
+    It returns all the light that an estimate lacks or has in excess, near where it belongs and in proportion
+    to the local contrast, so the summed signal equals the image's. A higher strength pools the misfit over
+    fewer pixels, which fits the image more closely and lets more of its noise in.
+    """
+
+    def __init__(self, observation: Observation, strength: float) -> None:
+        self._observation, self._blur = observation, observation.filters.blur
+        self._pooling = smoothing(self._blur.basis.frequency_squared, REACH / strength) * self._blur.transfer
+        pooled = self._blur.basis.filter(observation.scale, self._pooling)
+        # The second term stands in where rounding, beside something far brighter, leaves nothing of the first.
+        self._share = namespace(pooled).maximum(pooled, 0.01 * observation.scale)
+
+    def __call__(self, clean: Array) -> Array:
+        misfit = self._observation.image - self._blur(self._observation.signal(clean))
+        return clean + self._blur.basis.filter_adjoint(misfit / self._share, self._pooling)
+
+
+def physics_gradient(misfit: Array, blur: Blur, norm: int) -> Array:
+    """∇‖K * y − x‖ₘᵐ with respect to y, given the misfit K * y − x and m."""
+    xp = namespace(misfit)
+    return blur.adjoint(norm * xp.sign(misfit) * xp.abs(misfit) ** (norm - 1))
+
+
+def physics_weight(nu: float, alpha_bar: Array) -> Array:
+    """ν_t. It vanishes with the signal, where the reverse step would otherwise magnify the term without bound."""
+    return nu * alpha_bar**0.5
+
+
+def l1_gradient(signal: Array) -> Array:
+    """∇ Σ|y|, which favours a dark background."""
+    return namespace(signal).sign(signal)
+
+
+def tv_gradient(signal: Array) -> Array:
+    """∇ Σ|∇y|, which favours flat regions with sharp edges."""
+    xp = namespace(signal)
+    row, column = xp.zeros_like(signal[..., :1, :]), xp.zeros_like(signal[..., :1])
+    dy = xp.concat([signal[..., 1:, :] - signal[..., :-1, :], row], axis=-2)
+    dx = xp.concat([signal[..., 1:] - signal[..., :-1], column], axis=-1)
+    length = xp.sqrt(dy**2 + dx**2) + TINY
+    dy, dx = dy / length, dx / length
+    return xp.concat([row, dy[..., :-1, :]], axis=-2) - dy + xp.concat([column, dx[..., :-1]], axis=-1) - dx
+
+
+REGULARISERS = {"l1": l1_gradient, "tv": tv_gradient}

@@ -1,0 +1,20 @@
+"""Sampling noise that depends on a pixel's position, not on the tile that holds it."""
+
+import numpy as np
+
+BLOCK = 64
+
+
+def positional_noise(seed: int, window: tuple[slice, slice], draw: int, step: int) -> np.ndarray:
+    """Standard normal float32 noise, (1, 1, Y, X), for a window of the image.
+
+    Each odd draw has the opposite noise of the draw before it. Every draw is still a fair one, and the mean
+    of a few lies much nearer to the posterior mean than that of independent draws.
+    """
+    rows, columns = (range(side.start // BLOCK, -(-side.stop // BLOCK)) for side in window)
+    blocks = [
+        [np.random.default_rng((seed, draw // 2, step, y, x)).standard_normal((BLOCK, BLOCK), np.float32) for x in columns]
+        for y in rows
+    ]
+    inside = (slice(side.start % BLOCK, side.start % BLOCK + side.stop - side.start) for side in window)
+    return (-1) ** draw * np.block(blocks)[None, None, *inside]

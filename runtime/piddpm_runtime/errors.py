@@ -1,0 +1,5 @@
+"""The one exception that a user can cause."""
+
+
+class InputError(ValueError):
+    """A file, an option or an optical value cannot be used. The message is one line that says what to do."""

@@ -1,0 +1,1 @@
+"""How a microscope and its camera form an image."""

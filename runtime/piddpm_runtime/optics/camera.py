@@ -1,0 +1,34 @@
+"""How a camera turns light into counts."""
+
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from piddpm_runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Camera:
+    """counts = offset + gain · (Poisson(photons) + Normal(0, read_noise))."""
+
+    gain: float = 1.0  # Counts per photoelectron.
+    offset: float = 100.0  # Counts.
+    read_noise: float = 1.5  # Photoelectrons RMS.
+
+    def __post_init__(self) -> None:
+        if not (0 < self.gain < inf and 0 <= self.read_noise < inf and abs(self.offset) < inf):
+            raise InputError("A camera needs a gain above 0, a read noise of 0 or more, and a finite offset.")
+
+    def expose(self, photons: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One noisy frame in float32 counts. `photons` is each pixel's expected light, background included."""
+        electrons = rng.poisson(np.maximum(photons, 0)).astype(np.float32)
+        return self.counts(electrons + float(self.read_noise) * rng.standard_normal(photons.shape, np.float32))
+
+    def counts(self, photons: np.ndarray) -> np.ndarray:
+        """The mean frame."""
+        return (self.offset + self.gain * photons).astype(np.float32, copy=False)
+
+    def variance(self, counts: float) -> float:
+        """The variance of a pixel whose mean is `counts`."""
+        return self.gain * max(counts - self.offset, 0) + (self.gain * self.read_noise) ** 2
