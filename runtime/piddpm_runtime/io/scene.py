@@ -1,6 +1,7 @@
 """What every reader returns: an image that is still on disk, with what its file says about it."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -62,6 +63,7 @@ class Scene:
     time_step_s: float | None = None
     deconvolved: bool = False  # The file says that it has been deconvolved already.
     record: dict[str, Any] | None = None  # How piddpm made the file, if it did.
+    files: tuple[Path, ...] = ()  # Where the pixels lie, if in several files. Opening any of them gives this scene.
 
     def size(self, axis: str) -> int:
         return self.pixels.shape[self.axes.index(axis)] if axis in self.axes else 1

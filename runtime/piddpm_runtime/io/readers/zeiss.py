@@ -1,0 +1,22 @@
+"""A channel as ZEN describes it, both in a CZI file and in what Bio-Formats copies out of one."""
+
+from collections.abc import Mapping
+
+from piddpm_runtime.io.readers import values
+from piddpm_runtime.io.scene import Channel
+
+
+def zen_channel(fields: Mapping[str, str], objective: Mapping[str, float], raw_airyscan: bool = False) -> Channel:
+    """`fields` holds the text of the channel's elements, at any depth, by their names."""
+    instrument = values.instrument(*map(fields.get, ("AcquisitionMode", "ContrastMethod", "IlluminationType")))
+    if instrument == "confocal" and raw_airyscan:
+        instrument = "raw Airyscan"
+    elif instrument == "confocal" and "airyscan" in fields.get("ChannelType", "").lower():
+        instrument = "Airyscan"
+    has_pinhole = instrument in ("confocal", "Airyscan", "raw Airyscan")  # A camera's channel is given 1 AU too.
+    stated = values.optics(
+        emission_nm=fields.get("EmissionWavelength"),
+        excitation_nm=fields.get("ExcitationWavelength"),
+        pinhole_au=fields.get("PinholeSizeAiry") if has_pinhole else None,
+    )
+    return Channel(fields.get("Name"), values.hex_colour(fields.get("Color")), instrument, {**objective, **stated})
