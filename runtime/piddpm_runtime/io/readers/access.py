@@ -42,8 +42,6 @@ class Access:
             token = _inside_reader.set(True)
             try:
                 yield
-            except ImportError:
-                raise
             except Exception as error:  # Parsers meet damage with every kind of exception.
                 raise InputError(" ".join(f"Cannot read {self._path}: {_cause(error)}".splitlines())) from error
             finally:
@@ -60,6 +58,9 @@ def _cause(error: Exception) -> str:
         return str(error)
     if isinstance(error, PermissionError):
         return "permission is denied, or another program has it open."
+    if isinstance(error, ImportError):
+        return f"the library for its format does not load ({error}). Install it, or export the image as OME-TIFF."
     if isinstance(error, MemoryError):
         return "it asks for more memory than is free."
-    return f"it is damaged, or not what its suffix says ({type(error).__name__}: {error!s:.160})."
+    detail = str(error).partition(" b'")[0].rstrip(".:")  # Without the bytes that some parsers quote.
+    return f"it is damaged, or not what its suffix says ({type(error).__name__}: {detail:.160})."

@@ -69,7 +69,7 @@ def unfolded(ome: Element, image: Element, grid: dict[str, int]) -> tuple[list[s
             axes.append(MODULO_AXES.get(kind, kind))
             sizes.append(count)
             if kind == "lambda":
-                steps = labels or [start + step * at for at in range(min(count, MAX_CHANNELS))]
+                steps: list[Any] = labels or [start + step * at for at in range(min(count, MAX_CHANNELS))]
                 emissions = (values.nanometres(value, along.get("Unit")) for value in steps)
                 spectrum = [Channel(optics=values.optics(emission_nm=emission)) for emission in emissions]
     return axes, sizes, spectrum
@@ -79,13 +79,8 @@ def _objective(ome: Element, image: Element) -> dict[str, float]:
     settings = image.find("ObjectiveSettings")
     stated = {} if settings is None else settings.attrib
     lenses = [lens.attrib for lens in ome.iterfind("Instrument/Objective")]
-    lenses = [lens for lens in lenses if lens.get("ID") == stated.get("ID")] or lenses
-    lens = lenses[0] if len(lenses) == 1 else {}
-    return (
-        values.objective(lens.get("Model", ""))
-        | values.optics(na=lens.get("LensNA"), immersion_index=values.immersion_index(lens.get("Immersion")))
-        | values.optics(immersion_index=stated.get("RefractiveIndex"))
-    )
+    lens = values.chosen(lenses, "ID", stated.get("ID"))
+    return values.lens(lens) | values.optics(immersion_index=stated.get("RefractiveIndex"))
 
 
 def _channel(channel: Element, objective: dict[str, float]) -> Channel:

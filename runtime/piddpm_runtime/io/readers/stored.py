@@ -16,7 +16,7 @@ from piddpm_runtime.io.scene import Channel, Scene
 
 MAX_PLANE_PIXELS = 2**30
 MAX_SCENE_PIXELS = 2**40
-MAX_CHANNELS = 2**10
+MAX_CHANNELS = 2**14  # Some writers label any stack as channels.
 MAX_POSITIONS = 2**16
 SQUARE_TOLERANCE = 0.02
 
@@ -156,10 +156,12 @@ def _channels(stored: Stored) -> list[Channel]:
     if "C" not in stored.axes:
         lengths.insert(0, ("C", 1))
     described = ([*stored.channels.get(axis, ()), *[Channel()] * size][:size] for axis, size in lengths)
-    return [_combined(parts) for parts in itertools.product(*described)]
+    rank = sorted(range(len(lengths)), key=lambda at: CHANNEL_AXES.index(lengths[at][0]))
+    return [_combined([parts[at] for at in rank]) for parts in itertools.product(*described)]
 
 
 def _combined(parts: Sequence[Channel]) -> Channel:
+    """A channel, refined by a step of its spectrum and then by a sample."""
     return Channel(
         name=" ".join(part.name for part in parts if part.name).strip() or None,
         colour=next((part.colour for part in reversed(parts) if part.colour), None),

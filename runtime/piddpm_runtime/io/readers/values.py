@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from piddpm_runtime.io.scene import Instrument
@@ -25,6 +25,8 @@ SECONDS = {
     **dict.fromkeys(["min", "minute"], 60.0),
     **dict.fromkeys(["h", "hr", "hour"], 3600.0),
 }
+PRINTER_DPI = {1440, 2400, 2880, 3200, 3600, 4800, 6400, 9600}  # Coarser ones are beyond the limit on pixel size.
+INFRARED_NM = 690  # Where titanium-sapphire lasers begin.
 IMMERSIONS = {"air": AIR, "dry": AIR, "water": WATER, "waterdipping": WATER, "oil": OIL}
 
 # The OME data model's names, which Zeiss uses too.
@@ -78,6 +80,12 @@ def _converted(value: Any, unit: str | None, factors: Mapping[str, float]) -> fl
     return positive((positive(value) or 0) * factors.get(str(unit).strip().lower(), 0))
 
 
+def pixel_from_resolution(pixels_per_unit: float, unit: str | None) -> float | None:
+    """Micrometres, unless the resolution is that of a screen, a printer or a scanner."""
+    side = possible("pixel_um", micrometres(1 / pixels_per_unit, unit)) if pixels_per_unit else None
+    return None if side and round(MICROMETRES["inch"] / side, 1) in PRINTER_DPI else side
+
+
 def possible(name: str, value: Any) -> float | None:
     """`value`, if the optical quantity `name` can take it."""
     number = positive(value)
@@ -109,6 +117,24 @@ def objective(name: str) -> dict[str, float]:
     aperture = re.search(r"\dx\s*/\s*(\d[.,]\d+)", name, re.IGNORECASE)
     media = (immersion_index("water" if word == "W" else word) for word in name.split())
     return optics(na=aperture and aperture[1].replace(",", "."), immersion_index=agreed(filter(None, media)))
+
+
+def chosen(entries: Sequence[Mapping[str, str]], key: str, wanted: str | None) -> Mapping[str, str]:
+    """The entry that is referred to, or the only one. Empty if it is not clear which is meant."""
+    entries = [entry for entry in entries if entry.get(key) == wanted] or entries
+    return entries[0] if len(entries) == 1 else {}
+
+
+def lens(fields: Mapping[str, str]) -> dict[str, float]:
+    """The optics in the fields of an Objective element."""
+    index = possible("immersion_index", fields.get("ImmersionRefractiveIndex"))
+    stated = optics(na=fields.get("LensNA"), immersion_index=index or immersion_index(fields.get("Immersion")))
+    return objective(fields.get("Model", "")) | stated
+
+
+def is_two_photon(excitation_nm: float | None, emission_nm: float | None) -> bool:
+    """Whether an infrared laser gives light of a shorter wavelength than its own."""
+    return excitation_nm is not None and excitation_nm >= INFRARED_NM and excitation_nm > (emission_nm or 0)
 
 
 def instrument(mode: str | None, contrast: str | None, illumination: str | None) -> Instrument | None:

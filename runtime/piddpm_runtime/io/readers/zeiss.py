@@ -6,13 +6,12 @@ from piddpm_runtime.io.readers import values
 from piddpm_runtime.io.scene import Channel
 
 
-def zen_channel(fields: Mapping[str, str], objective: Mapping[str, float], raw_airyscan: bool = False) -> Channel:
+def zen_channel(fields: Mapping[str, str], objective: Mapping[str, float]) -> Channel:
     """`fields` holds the text of the channel's elements, at any depth, by their names."""
     instrument = values.instrument(*map(fields.get, ("AcquisitionMode", "ContrastMethod", "IlluminationType")))
-    if instrument == "confocal" and raw_airyscan:
-        instrument = "raw Airyscan"
-    elif instrument == "confocal" and "airyscan" in fields.get("ChannelType", "").lower():
-        instrument = "Airyscan"
+    kind = fields.get("ChannelType", "").lower()  # Such as AiryScanRawSr or AiryScanFast3D.
+    if "airyscan" in kind:
+        instrument = "raw Airyscan" if "raw" in kind else "Airyscan"
     has_pinhole = instrument in ("confocal", "Airyscan", "raw Airyscan")  # A camera's channel is given 1 AU too.
     stated = values.optics(
         emission_nm=fields.get("EmissionWavelength"),

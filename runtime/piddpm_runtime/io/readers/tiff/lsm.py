@@ -12,7 +12,6 @@ from piddpm_runtime.io.readers.tiff import plain
 from piddpm_runtime.io.scene import Channel, Instrument
 
 IMAGE_SCANS = (0, 3, 6)  # xyz, and time series of xy and of xyz. The others scan lines, points or regions.
-LONGEST_ONE_PHOTON_NM = 690  # Where titanium-sapphire lasers begin.
 
 
 def read(tiff: TiffFile) -> Stored:
@@ -51,7 +50,7 @@ def _channels(stated: dict[str, Any]) -> list[Channel]:
         laser = values.agreed(line.get("Wavelength") for line in _used(track, "IlluminationChannels"))
         emission = None if band is None else values.nanometres(sum(band) / 2, "m")
         optics = objective | values.optics(emission_nm=emission, excitation_nm=laser)
-        channels.append(Channel(name, rgba and (rgba[0], rgba[1], rgba[2]), _instrument(detector, laser), optics))
+        channels.append(Channel(name, rgba and (rgba[0], rgba[1], rgba[2]), _instrument(detector, optics), optics))
     return channels
 
 
@@ -60,7 +59,7 @@ def _used(parent: dict[str, Any], kind: str) -> list[dict[str, Any]]:
     return [entry for entry in parent.get(kind, []) if entry.get("Acquire", entry.get("Aquire", True))]
 
 
-def _instrument(detector: dict[str, Any], laser_nm: float | None) -> Instrument:
+def _instrument(detector: dict[str, Any], optics: dict[str, float]) -> Instrument:
     if detector.get("ChannelName") == "ChD":
         return "transmitted light"
-    return "two-photon" if (laser_nm or 0) >= LONGEST_ONE_PHOTON_NM else "confocal"
+    return "two-photon" if values.is_two_photon(optics.get("excitation_nm"), optics.get("emission_nm")) else "confocal"

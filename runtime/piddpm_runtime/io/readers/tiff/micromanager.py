@@ -68,7 +68,10 @@ def _planes(path: Path, files: TiffFiles) -> list[Plane]:
     pages.check_whole(files.page(path, numbers[-1]))
     index_map = (tiff.micromanager_metadata or {}).get("IndexMap")
     if index_map is None:
-        return [(_tags(files.page(path, number))["Axes"], (path, number)) for number in numbers]
+        planes: list[Any] = [(_tags(files.page(path, number)).get("Axes"), (path, number)) for number in numbers]
+        if any(coordinates is None for coordinates, _ in planes):
+            raise cut_short("the coordinates of its planes")
+        return planes
     rows = sorted((row for row in index_map.tolist() if row[-1]), key=lambda row: row[-1])  # By the page's offset.
     if len(rows) != len(numbers):
         raise cut_short("its planes")

@@ -6,6 +6,7 @@ import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFrame, TiffPage
 
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.io.readers import raw
 from piddpm_runtime.io.readers.access import cut_short
 from piddpm_runtime.io.readers.stored import RGB, check_size
 from piddpm_runtime.io.scene import Channel
@@ -57,13 +58,13 @@ def read_window(page: Page, layer: int, rows: slice, columns: slice) -> np.ndarr
     if not key.is_final:
         return _decode(page, key, layer, rows, columns)
     _, _, height, width, depth = key.shaped
-    dtype = pixel_type(key).newbyteorder(page.parent.byteorder)
-    row_bytes = width * depth * dtype.itemsize
+    dtype = np.dtype((pixel_type(key).newbyteorder(page.parent.byteorder), (depth,)))
     if not page.dataoffsets[0]:
         raise cut_short()
-    start = page.dataoffsets[0] + (layer * height + rows.start) * row_bytes
-    data = _bytes(page, start, (rows.stop - rows.start) * row_bytes)
-    return np.frombuffer(data, dtype).reshape(-1, width, depth)[:, columns]
+    start = page.dataoffsets[0] + layer * height * width * dtype.itemsize
+    return raw.read_window(
+        page.parent.filehandle, start, dtype, (width * dtype.itemsize, dtype.itemsize), rows, columns
+    )
 
 
 def _decode(page: Page, key: TiffPage, layer: int, rows: slice, columns: slice) -> np.ndarray:
@@ -81,7 +82,7 @@ def _decode(page: Page, key: TiffPage, layer: int, rows: slice, columns: slice) 
         number = (first * down + row) * across + column
         if number >= len(page.dataoffsets) or not page.dataoffsets[number] or not page.databytecounts[number]:
             raise cut_short()
-        data = _bytes(page, page.dataoffsets[number], page.databytecounts[number])
+        data = raw.read_bytes(page.parent.filehandle, page.dataoffsets[number], page.databytecounts[number])
         segment = key.decode(data, number, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0]
         assert segment is not None
         window[to_rows, to_columns] = segment[z % deep, from_rows, from_columns]
@@ -95,11 +96,3 @@ def _overlaps(wanted: slice, step: int) -> list[tuple[int, slice, slice]]:
         low, high = max(start, wanted.start), min(start + step, wanted.stop)
         found.append((start // step, slice(low - wanted.start, high - wanted.start), slice(low - start, high - start)))
     return found
-
-
-def _bytes(page: Page, start: int, count: int) -> bytes:
-    handle = page.parent.filehandle
-    if start + count > handle.size:
-        raise cut_short()
-    handle.seek(start)
-    return handle.read(count)

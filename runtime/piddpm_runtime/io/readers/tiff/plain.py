@@ -12,8 +12,12 @@ from piddpm_runtime.io.readers.stored import Index, Stored, check_size
 from piddpm_runtime.io.readers.tiff import pages
 
 AXES = {**{axis: axis for axis in "TZCSEQ"}, "I": "Q", **dict.fromkeys("RMAJK", "P")}
-UNITS = {RESUNIT.INCH: "inch", RESUNIT.CENTIMETER: "cm", RESUNIT.MILLIMETER: "mm", RESUNIT.MICROMETER: "um"}
-PRINTER_DPI = {1440, 2400, 2880, 3200, 3600, 4800, 6400, 9600}  # Coarser ones are impossible pixels.
+UNITS: dict[int, str] = {
+    RESUNIT.INCH: "inch",
+    RESUNIT.CENTIMETER: "cm",
+    RESUNIT.MILLIMETER: "mm",
+    RESUNIT.MICROMETER: "um",
+}
 
 
 def read(tiff: TiffFile) -> list[Stored]:
@@ -70,10 +74,7 @@ def pixel_size(page: TiffPage, units: tuple[str, str] | None = None) -> tuple[fl
 
 def _side(page: TiffPage, tag: str, unit: str | None) -> float | None:
     pixels, length = page.tags.valueof(tag, (0, 0))
-    side = values.micrometres(length / pixels, unit) if pixels else None
-    if side and round(values.MICROMETRES["inch"] / side, 1) in PRINTER_DPI:
-        return None
-    return side
+    return values.pixel_from_resolution(pixels / length, unit) if length else None
 
 
 def _page(series: TiffPageSeries, number: int) -> pages.Page:
