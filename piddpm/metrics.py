@@ -5,7 +5,7 @@ from torch import Tensor
 from torchmetrics.functional import normalized_root_mean_squared_error
 from torchmetrics.functional.image import multiscale_structural_similarity_index_measure, peak_signal_noise_ratio
 
-MS_SSIM_SIDE = 176  # Five scales of an 11-pixel window.
+from piddpm_runtime.evaluation import MS_SSIM_SIDE
 
 
 def psnr(image: Tensor, truth: Tensor) -> Tensor:

@@ -12,13 +12,13 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
 from piddpm.data.example import Example
-from piddpm.data.folders import Folder, check_size
+from piddpm.data.folders import Folder, check_size, read_planes
 from piddpm.data.microscopes import Conditions
 from piddpm.data.objects import Objects
 from piddpm.data.pairs import PairedExamples, Pairs
 from piddpm.data.simulation import Simulation
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.optics.measured import read_psf
+from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
 
 TRAIN, VALIDATION, TEST = 1, 2, 3
@@ -74,7 +74,7 @@ class Micrographs(LightningDataModule):
         self.workers, self.seed = workers, seed
         if microscope and psf:
             raise InputError("Give either --data.microscope or --data.psf, not both.")
-        self.optics = read_psf(Path(psf)) if psf else microscope
+        self.optics = kernel_from(read_planes(Path(psf))) if psf else microscope
         if pairs and self.optics is None:
             raise InputError("Pairs need their optics. Give --data.microscope or --data.psf.")
         if pairs and self.folders:
@@ -83,7 +83,7 @@ class Micrographs(LightningDataModule):
             raise InputError("There is nothing to train on. Give a folder of sharp images with --data.images.")
         self._files = [folder.files() for folder in self.folders]
 
-    def prepare_data(self) -> None:
+    def check(self) -> None:
         """Read every micrograph once, so that a bad one stops the run before it starts."""
         for folder, files in zip(self.folders, self._files, strict=True):
             for file in files if folder.layout != "imagenet" else ():

@@ -33,9 +33,9 @@ class Conditions:
     cutoff: tuple[float, float] = (0.08, 1.6)
     confocal: float = 0.3
     pinhole_au: tuple[float, float] = (0.5, 2.5)
-    aberration_rad: float = 0.17
+    aberration_rad: float = 0.2
     width_error: float = 0.02
-    photons: tuple[float, float] = (2, 30000)
+    photons: tuple[float, float] = (2, 60000)
     read_noise: tuple[float, float] = (0.3, 3)
 
     def microscope(self, rng: np.random.Generator) -> Microscope:

@@ -45,7 +45,12 @@ class PairedExamples:
     """Crops of the pairs, with each reference brought to its input's counts."""
 
     def __init__(
-        self, files: list[tuple[Path, Path]], optics: Microscope | np.ndarray, size: int, patch: int, seed: tuple[int, ...]
+        self,
+        files: list[tuple[Path, Path]],
+        optics: Microscope | np.ndarray,
+        size: int,
+        patch: int,
+        seed: tuple[int, ...],
     ) -> None:
         self.psf, self.size, self.seed = kernel(optics), size, seed
         self.planes: list[tuple[np.ndarray, Calibration]] = []

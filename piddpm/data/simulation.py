@@ -22,7 +22,9 @@ Item = TypeVar("Item")
 class Pool(Generic[Item]):
     """Things that are slow to make. `size` of them are in use at a time, each for about `reuse` examples."""
 
-    def __init__(self, make: Callable[[np.random.Generator], Item], seed: tuple[int, ...], size: int, reuse: int) -> None:
+    def __init__(
+        self, make: Callable[[np.random.Generator], Item], seed: tuple[int, ...], size: int, reuse: int
+    ) -> None:
         self.make, self.seed, self.size, self.reuse = make, seed, size, reuse
         self._slots: dict[int, tuple[int, Item]] = {}
 

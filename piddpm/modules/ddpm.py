@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
+from math import pi
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from piddpm.data.example import Example
 from piddpm.metrics import psnr, scores
 from piddpm.networks.unet import UNet
 from piddpm.optimiser import ConvolutionMuon
+from piddpm_export.weights import load_network
 from piddpm_runtime.arrays import constant
 from piddpm_runtime.diffusion.contract import ModelSpec, Sampling
 from piddpm_runtime.diffusion.loop import mean_of_draws
@@ -23,7 +25,8 @@ from piddpm_runtime.diffusion.schedule import Schedule
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.optics.blur import Blur
 
-VARIANCE_WEIGHT = 0.05
+VARIANCE_WEIGHT = 0.03
+GOOD_ENOUGH = 0.01  # A squared error, in local units, below which an image stops asking for more.
 WARM_UP = 0.02  # The share of the run over which the learning rate rises.
 COOL_DOWN = 0.7  # The share over which it falls to zero.
 
@@ -56,7 +59,8 @@ class DDPM(LightningModule):
         learning_rate: Its peak.
         weight_decay: On the convolutions.
         ema_decay: Of the averaged weights, which are validated and exported.
-        start_from: A preset's name or an exported model, whose weights training starts from.
+        start_from: A shipped model's name, an ONNX file or a checkpoint, whose weights training starts from.
+        compiled: Train through `torch.compile`, which needs a C++ compiler and a minute to start.
     """
 
     def __init__(
@@ -75,6 +79,7 @@ class DDPM(LightningModule):
         weight_decay: float = 0.02,
         ema_decay: float = 0.999,
         start_from: str | None = None,
+        compiled: bool = False,
     ) -> None:
         super().__init__()
         if predicts == "noise" and not schedule.final_alpha_bar:
@@ -82,12 +87,14 @@ class DDPM(LightningModule):
         layout = {"widths": list(widths), "down_blocks": list(down_blocks), "up_blocks": list(up_blocks), "fold": fold}
         layout |= {"features": PLAIN_FEATURES + len(wiener_levels), "predicts": predicts}
         self.network = UNet(**layout).to(memory_format=torch.channels_last)  # type: ignore[arg-type,call-overload]
-        self.spec = ModelSpec(predicts, tuple(wiener_levels), schedule, sampling, halo, self.network.stride, network=layout)
+        self.spec = ModelSpec(
+            predicts, tuple(wiener_levels), schedule, sampling, halo, self.network.stride, network=layout
+        )
         if start_from:
-            from piddpm_export.weights import load_weights
-
-            load_weights(self.network, self.spec, start_from)
+            self._start_from(start_from)
         self.average = deepcopy(self.network).requires_grad_(False)
+        if compiled:
+            self.network.compile()
         self.final_time_share, self.ema_decay = final_time_share, ema_decay
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
 
@@ -121,8 +128,9 @@ class DDPM(LightningModule):
             # The logarithm makes each image and each diffusion time count alike, as in a mean PSNR.
             weights = diffused.observation.scale**2
             weights = weights / per_image(weights) + 0.25
-            fit = (per_image(weights * error) + 3e-3 * (1 - diffused.alpha_bar)).log().mean()
-        likelihood = (error.detach() * (-log_variance).exp() + log_variance).mean()
+            fit = (per_image(weights * error) + GOOD_ENOUGH * (1 - diffused.alpha_bar).sqrt()).log().mean()
+        # A Laplace likelihood, scaled so that its optimum is a Gaussian's variance. Rare misses cannot derail it.
+        likelihood = ((2 * pi * error.detach()).sqrt() * (-log_variance / 2).exp() + log_variance).mean()
         return {"diffusion": fit, "variance": VARIANCE_WEIGHT * likelihood}
 
     def noise_target(self, diffused: Diffused) -> Tensor:
@@ -163,6 +171,15 @@ class DDPM(LightningModule):
         """A checkpoint describes its model as the exported file will, format version included."""
         trained_for = self.trainer.datamodule.trained_for()  # type: ignore[attr-defined]
         checkpoint["model"] = replace(self.spec, trained_for=trained_for).to_metadata()
+
+    def _start_from(self, source: str) -> None:
+        network, spec = load_network(source)
+        if (spec.network, spec.wiener_levels) != (self.spec.network, self.spec.wiener_levels):
+            raise InputError(
+                f"{source} is a different network from the config's: {spec.network}, with Wiener levels "
+                f"{list(spec.wiener_levels)}. Start from the config that trained it."
+            )
+        self.network.load_state_dict(network.state_dict())
 
     def _diffuse(self, batch: Example, index: int) -> Diffused:
         observation, count, last = self.observe(batch), len(batch.image), self.spec.schedule.timesteps

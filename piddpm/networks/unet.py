@@ -94,9 +94,9 @@ class UNet(nn.Module):
         mean, log_spread, log_variance = outputs.chunk(3, dim=1)
 
         # The network gives a Gaussian belief about each pixel, which the pixel's own state then updates.
-        spread = (log_spread.clamp(-12, 12) - 3).exp()
+        spread = (_bounded(log_spread) - 3).exp()
         total = signal**2 * spread + noise**2
-        log_variance = log_variance - 3 + 4 * times[:, 2, None, None, None]
+        log_variance = _bounded(log_variance) - 3 + 4 * times[:, 2, None, None, None]
         if self.predicts == "noise":
             return noise * (state - signal * mean) / total, log_variance
         return (noise**2 * mean + signal * spread * state) / total, log_variance
@@ -116,6 +116,10 @@ class UNet(nn.Module):
 def _stages(widths: Sequence[int], blocks: Sequence[int]) -> nn.ModuleList:
     pairs = zip(widths, blocks, strict=True)
     return nn.ModuleList(nn.Sequential(*(Residual(width) for _ in range(count))) for width, count in pairs)
+
+
+def _bounded(logarithm: Tensor) -> Tensor:
+    return 10 * (logarithm / 10).tanh()
 
 
 def _shortfall(size: int, stride: int) -> int:

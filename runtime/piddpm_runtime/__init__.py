@@ -1,1 +1,37 @@
-"""Restore fluorescence micrographs without PyTorch."""
+"""Restore fluorescence micrographs without PyTorch.
+
+>>> import numpy as np
+>>> scope = Microscope(na=1.4, emission_nm=520, pixel_um=0.065)
+>>> restore(np.full((32, 32), 100), scope).dtype
+dtype('float32')
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from piddpm_runtime.errors import InputError
+from piddpm_runtime.optics.microscope import Microscope
+
+if TYPE_CHECKING:
+    from piddpm_runtime.optics.camera import Camera
+    from piddpm_runtime.optics.psf import psf
+    from piddpm_runtime.restorer import Restorer, restore
+    from piddpm_runtime.simulation import simulate
+
+__version__ = "0.1.0"
+__all__ = ["Camera", "InputError", "Microscope", "Restorer", "psf", "restore", "simulate"]
+
+# These need numpy, scipy and onnxruntime, which `piddpm --help` should not wait for.
+_ON_FIRST_USE = {
+    "Camera": "optics.camera",
+    "psf": "optics.psf",
+    "Restorer": "restorer",
+    "restore": "restorer",
+    "simulate": "simulation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)

@@ -5,7 +5,7 @@ import numpy as np
 BLOCK = 64
 
 
-def positional_noise(seed: int, window: tuple[slice, slice], draw: int, step: int) -> np.ndarray:
+def positional_noise(seed: int, window: tuple[slice, ...], draw: int, step: int) -> np.ndarray:
     """Standard normal float32 noise, (1, 1, Y, X), for a window of the image.
 
     Each odd draw has the opposite noise of the draw before it. Every draw is still a fair one, and the mean
@@ -13,7 +13,10 @@ def positional_noise(seed: int, window: tuple[slice, slice], draw: int, step: in
     """
     rows, columns = (range(side.start // BLOCK, -(-side.stop // BLOCK)) for side in window)
     blocks = [
-        [np.random.default_rng((seed, draw // 2, step, y, x)).standard_normal((BLOCK, BLOCK), np.float32) for x in columns]
+        [
+            np.random.default_rng((seed, draw // 2, step, y, x)).standard_normal((BLOCK, BLOCK), np.float32)
+            for x in columns
+        ]
         for y in rows
     ]
     inside = (slice(side.start % BLOCK, side.start % BLOCK + side.stop - side.start) for side in window)

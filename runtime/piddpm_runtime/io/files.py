@@ -2,9 +2,10 @@
 
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from zlib import crc32
 
 from piddpm_runtime.errors import InputError
 
@@ -15,7 +16,7 @@ def image_name(path: Path) -> str:
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
-    if path.is_dir():
+    if path.is_dir() and path.suffix.lower() != ".zarr":
         raise InputError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
@@ -24,10 +25,28 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a hidden file beside `path`, which takes its place only if the block succeeds."""
+    new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(6)}.partial")
+    partial = path.with_name(f"{partial_prefix(path)}{secrets.token_hex(4)}.partial")
     try:
         yield partial
         partial.replace(path)
-    finally:
+    except BaseException:
         partial.unlink(missing_ok=True)
+        with suppress(OSError):  # Another result may be in them by now.
+            for folder in new_folders:
+                folder.rmdir()
+        raise
+
+
+def partial_prefix(path: Path) -> str:
+    return f".piddpm-{crc32(bytes(Path(path.name))):08x}-"
+
+
+def remove_partials(paths: Iterable[Path]) -> None:
+    """Delete what a killed run left of these files."""
+    wanted = {(path.parent, partial_prefix(path)) for path in paths}
+    for folder in {folder for folder, _ in wanted}:
+        for partial in folder.glob(".piddpm-*.partial"):
+            if (folder, partial.name.rpartition("-")[0] + "-") in wanted:
+                partial.unlink(missing_ok=True)

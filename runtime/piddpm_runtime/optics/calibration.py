@@ -29,19 +29,25 @@ class Calibration:
         return xp.sqrt(self.floor_variance + self.gain * xp.clip(signal, min=0))
 
 
-def calibrate(images: np.ndarray, camera: Camera | None = None) -> Calibration:
-    """One calibration for a plane, or for all the planes in (..., Y, X). A known camera replaces the noise fit."""
+def calibrate(
+    images: np.ndarray, gain: float | None = None, offset: float | None = None, read_noise: float | None = None
+) -> Calibration:
+    """One calibration for all the planes in (..., Y, X), leaving out squares that hold a NaN.
+
+    What is known of the camera replaces that part of the fit.
+    """
     planes = images.reshape(-1, *images.shape[-2:])
-    floor = min(darkest_level(plane) for plane in planes)
-    if camera is not None:
-        return Calibration(floor, camera.variance(floor), camera.gain)
+    floor = darkest_level(planes)
+    if gain is not None and offset is not None and read_noise is not None:
+        return Calibration(floor, Camera(gain, offset, read_noise).variance(floor), gain)
     level, variance = _block_statistics(planes)
-    return Calibration(floor, *_fit_line(np.maximum(level - floor, 0), variance))
+    return Calibration(floor, *_fit_line(np.maximum(level - floor, 0), variance, gain))
 
 
-def darkest_level(plane: np.ndarray) -> float:
+def darkest_level(images: np.ndarray) -> float:
     """The lowest mean of a small square."""
-    return float(_block_means(plane).min())
+    means = _block_means(images)
+    return float(np.nanmin(images if np.isnan(means).all() else means))
 
 
 def _block_means(images: np.ndarray) -> np.ndarray:
@@ -67,16 +73,18 @@ def _block_statistics(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return _block_means(strips).ravel().astype(float), _block_means(noise**2).ravel().astype(float)
 
 
-def _fit_line(signal: np.ndarray, variance: np.ndarray) -> tuple[float, float]:
+def _fit_line(signal: np.ndarray, variance: np.ndarray, slope: float | None) -> tuple[float, float]:
     """The intercept and slope, neither negative, that fit the squares of each brightness."""
     # Padding and saturation have no noise, and say nothing about the pixels that do.
     noisy = variance > 0
     if not noisy.any():
-        return 0.0, 0.0
+        return 0.0, slope or 0.0
     signal, variance = signal[noisy], variance[noisy]
     groups = np.array_split(np.argsort(signal), max(1, min(LEVELS, len(signal) // 8)))
     x = np.array([signal[group].mean() for group in groups])
     y = np.array([_mean_without_outliers(variance[group]) for group in groups])
+    if slope is not None:
+        return float(max(np.average(y - slope * x, weights=y**-2), 0.1 * y.min())), slope
     design = np.stack([np.ones_like(x), x], axis=1)
     weights = 1 / y
     for _ in range(6):

@@ -25,11 +25,11 @@ LIMITS = {
 CUTOFF_LIMITS = (0.02, 20)  # Cycles per pixel: from 25 times oversampled to 40 times undersampled.
 
 
-def check_limits(name: str, value: float | None) -> None:
+def check_limits(name: str, value: float | None, called: str | None = None) -> None:
     """Refuse a value that the `Microscope` field `name` can never take."""
     low, high, advice = LIMITS[name]
     if value is not None and not low <= value <= high:
-        raise InputError(f"{name} of {value:g} is outside {low:g} to {high:g}. {advice}")
+        raise InputError(f"{called or name} is {value:g}, outside {low:g} to {high:g}. {advice}")
 
 
 @dataclass(frozen=True)
@@ -95,3 +95,8 @@ class Microscope:
     def cutoff(self) -> float:
         """The highest frequency that the objective passes, in cycles per pixel."""
         return 2 * self.na * self.pixel_um / (self.emission_nm * 1e-3)
+
+    @property
+    def depth_of_field_um(self) -> float:
+        """The shortest period along z that a widefield passes, and about the width of its PSF there."""
+        return self.emission_nm * 1e-3 / (self.immersion - (self.immersion**2 - self.na**2) ** 0.5)

@@ -32,7 +32,7 @@ def network(size: int, rng: np.random.Generator) -> np.ndarray:
     for _ in range(rng.integers(1, 3)):
         level = random_field(size, rng, grain) - rng.uniform(0, 1)
         distance = level / (np.hypot(*np.gradient(level)) + 0.1 / grain)
-        tubules = np.exp(-np.minimum(np.abs(distance / width), 4) ** rng.uniform(2, 3))
+        tubules = np.exp(-(np.minimum(np.abs(distance / width), 4) ** rng.uniform(2, 3)))
         field = np.maximum(field, np.maximum(tubules, rng.uniform(-0.5, 0.7) * np.clip(distance, 0, 1)))
     field = field * np.clip(random_field(size, rng, 1.5 * grain) * 2 + rng.uniform(0, 4), 0, 1)
     grains = np.exp(rng.uniform(0, 0.5) * random_field(size, rng, log_uniform(rng, 0.7, 3)))

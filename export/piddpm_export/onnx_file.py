@@ -1,0 +1,77 @@
+"""Writing a network as ONNX, and checking the file against torch."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import onnx_ir
+import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+from piddpm.networks.unet import UNet
+from piddpm_export.weights import load_network
+from piddpm_runtime.diffusion.contract import INPUTS, OUTPUTS, ModelSpec
+from piddpm_runtime.diffusion.observation import OPTICS_FEATURES
+from piddpm_runtime.errors import InputError
+from piddpm_runtime.io.files import atomic, refuse_existing
+from piddpm_runtime.model import Model
+
+TOLERANCE = 1e-3  # Of each output's largest value.
+CHECKED_SHAPES = [(1, 64, 64), (3, 37, 90), (1, 1, 9)]  # None is the traced shape.
+
+
+def export(checkpoint: str | Path, output: str | Path, *, overwrite: bool = False) -> float:
+    """Write the checkpoint's averaged weights as one ONNX file for any image size.
+
+    Returns the largest relative difference from torch. Nothing is written unless it is within `TOLERANCE`.
+    """
+    output = Path(output)
+    refuse_existing(output, overwrite)
+    network, spec = load_network(checkpoint)
+    graph = _trace(network, spec)
+    graph.metadata_props.update(spec.to_metadata())
+    with atomic(output) as partial:
+        onnx_ir.save(graph, partial, format="protobuf")
+        difference = _largest_difference(network, Model(partial))
+        if not difference <= TOLERANCE:
+            raise InputError(f"The ONNX model differs from torch by {difference:.2g}, so {output} was not written.")
+    return difference
+
+
+def _trace(network: UNet, spec: ModelSpec) -> onnx_ir.Model:
+    free = torch.export.Dim.DYNAMIC
+    planes, rows = {0: free, 2: free, 3: free}, {0: free}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            network,
+            _inputs(spec, 2, 5 * spec.stride + 1, 7 * spec.stride + 3),
+            input_names=INPUTS,
+            output_names=OUTPUTS,
+            dynamic_shapes=(planes, planes, rows, rows),
+            opset_version=18,
+            optimize=False,  # The optimiser merges and renames weights, which then could not go back into torch.
+            verbose=False,
+        )
+    assert program is not None
+    return ClearMetadataAndDocStringPass()(program.model).model  # The trace holds this computer's paths.
+
+
+@torch.no_grad()
+def _largest_difference(network: UNet, model: Model) -> float:
+    differences = []
+    for shape in CHECKED_SHAPES:
+        inputs = _inputs(model.spec, *shape)
+        for expected, found in zip(network(*inputs), model(*(x.numpy() for x in inputs)), strict=True):
+            differences.append((expected - torch.from_numpy(found)).abs().max() / expected.abs().max())
+    return float(torch.stack(differences).max())
+
+
+def _inputs(spec: ModelSpec, count: int, height: int, width: int) -> tuple[torch.Tensor, ...]:
+    generator = torch.Generator().manual_seed(0)
+    return (
+        torch.randn(count, 1, height * spec.upscale, width * spec.upscale, generator=generator),
+        torch.randn(count, spec.network["features"], height, width, generator=generator),
+        torch.linspace(0, 0.99, count),
+        torch.randn(count, OPTICS_FEATURES, generator=generator),
+    )

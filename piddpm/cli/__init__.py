@@ -1,0 +1,54 @@
+"""The `piddpm` command. It parses, calls the library and prints; a command imports what it needs when it runs."""
+
+import argparse
+import signal
+import sys
+from importlib.util import find_spec
+from typing import NoReturn
+
+from piddpm.cli import models, restoring, simulating
+from piddpm_runtime.errors import InputError
+
+TRAINING = {
+    "fit": "Train a model (LightningCLI)",
+    "validate": "Score a checkpoint on the validation images",
+    "test": "Score a checkpoint on the test images",
+}
+NEED_TORCH = {*TRAINING, "export"}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"piddpm: {message}. See `{self.prog} --help`.\n")
+
+
+def parser() -> Parser:
+    top = Parser(prog="piddpm", description="Restore fluorescence micrographs. Try `piddpm demo`.")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for group in (restoring, simulating, models):
+        group.add_commands(commands)
+    for name, summary in TRAINING.items():
+        commands.add_parser(name, help=summary)
+    return top
+
+
+def main(arguments: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    command = arguments[0] if arguments else None
+    try:
+        if command in NEED_TORCH and not find_spec("lightning"):
+            raise InputError(f"`piddpm {command}` needs PyTorch. In the project's folder, run: pip install '.[train]'")
+        if command in TRAINING:
+            from piddpm.training import run
+
+            run(arguments)
+            return 0
+        options = parser().parse_args(arguments)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a polite kill also cleans up.
+        return options.run(options) or 0
+    except (InputError, OSError) as error:
+        print("piddpm:", *str(error).splitlines(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("piddpm: interrupted.", file=sys.stderr)
+        return 130

@@ -1,0 +1,123 @@
+"""LightningCLI, with configs found by name, a folder for each run, and W&B."""
+
+import os
+import warnings
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import wandb
+import yaml
+from lightning import Trainer
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
+from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.loggers import CSVLogger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_info
+
+from piddpm.callbacks import ImagePanels
+from piddpm.data.datamodule import Micrographs
+from piddpm.modules import DDPM
+from piddpm_runtime.errors import InputError
+
+CHECKPOINT_STEPS = 250
+TRAINER_DEFAULTS = {"gradient_clip_val": 1.0, "check_val_every_n_epoch": None, "num_sanity_val_steps": 0}
+# Lightning's advice on settings that are chosen on purpose here.
+NEEDLESS_WARNINGS = ".*(does not have many workers|args parameter is intended|exists and is not empty|LeafSpec).*"
+
+
+def shipped_configs() -> dict[str, Path]:
+    # A wheel holds the configs inside this package, and a checkout beside it.
+    package = Path(__file__).parent
+    return {file.stem: file for root in (package.parent, package) for file in root.glob("lightning_configs/*.yaml")}
+
+
+def run(arguments: list[str]) -> "Training":
+    """Run `fit`, `validate` or `test`, given the words that follow `piddpm` on the command line."""
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
+    places = [place + 1 for place, word in enumerate(words[:-1]) if word in ("--config", "-c")]
+    if not places and not any(word.endswith(("-h", "help", "--print_config")) for word in words):
+        raise InputError(
+            f"Choose a recipe with --config: a YAML file, or one of {', '.join(sorted(shipped_configs()))}."
+        )
+    for place in places:
+        words[place] = str(_config_file(words[place]))
+    warnings.filterwarnings("ignore", NEEDLESS_WARNINGS)
+    return Training(words, name="-".join(Path(words[place]).stem for place in places))
+
+
+def _config_file(name: str) -> Path:
+    configs = shipped_configs()
+    if not Path(name).is_file() and name not in configs:
+        raise InputError(f"The config {name} is neither a file nor one of {', '.join(sorted(configs))}.")
+    return Path(name) if Path(name).is_file() else configs[name]
+
+
+class Training(LightningCLI):
+    """Keeps a run's config, checkpoint and logs in `--trainer.default_root_dir`, or else in a new folder in runs/."""
+
+    def __init__(self, arguments: list[str], name: str) -> None:
+        self.name = name
+        super().__init__(
+            DDPM,
+            Micrographs,
+            subclass_mode_model=True,
+            args=arguments,
+            seed_everything_default=0,
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            trainer_defaults=TRAINER_DEFAULTS,
+            parser_kwargs={"prog": "piddpm"},
+        )
+
+    def before_instantiate_classes(self) -> None:
+        config = self.config[self.subcommand]
+        if config.ckpt_path and not Path(config.ckpt_path).is_file():
+            raise InputError(f"The checkpoint {config.ckpt_path} does not exist.")
+        config.trainer.default_root_dir = config.trainer.default_root_dir or str(
+            Path(config.ckpt_path).parent if config.ckpt_path else f"runs/{self.name}-{datetime.now():%Y%m%d-%H%M%S}"
+        )
+        self.folder = Path(config.trainer.default_root_dir)
+        if self.subcommand == "fit" and not config.ckpt_path and self.checkpoint.exists():
+            raise InputError(
+                f"{self.folder} holds a run. Resume it with --ckpt_path {self.checkpoint}, or choose another."
+            )
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "last.ckpt"
+
+    def instantiate_trainer(self, **overrides: Any) -> Trainer:
+        config = self.config_init[self.subcommand].trainer
+        config.callbacks = [*(config.callbacks or []), ImagePanels()]
+        if config.enable_checkpointing is not False and not any(isinstance(c, Checkpoint) for c in config.callbacks):
+            every = min(CHECKPOINT_STEPS, max(config.max_steps, 1))
+            config.callbacks.append(
+                ModelCheckpoint(
+                    self.folder, self.checkpoint.stem, every_n_train_steps=every, enable_version_counter=False
+                )
+            )
+        if config.logger in (None, True):
+            config.logger = [self._wandb(), CSVLogger(self.folder, name="csv")]
+        config.val_check_interval = min(config.val_check_interval or config.max_steps, max(config.max_steps, 1))
+        return super().instantiate_trainer(**overrides)
+
+    def before_fit(self) -> None:
+        self.datamodule.check()
+        if self.trainer.is_global_zero:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            settings = self._parser(self.subcommand).dump(self.config[self.subcommand], skip_none=False)
+            (self.folder / "config.yaml").write_text(settings, encoding="utf-8")
+            if isinstance(self.trainer.logger, WandbLogger):
+                self.trainer.logger.log_hyperparams(yaml.safe_load(settings))
+
+    def after_fit(self) -> None:
+        if self.trainer.checkpoint_callback:
+            self.trainer.save_checkpoint(self.checkpoint, weights_only=False)
+            rank_zero_info(f"Trained. To use the model: piddpm export {self.checkpoint} -o model.onnx")
+
+    def _wandb(self) -> WandbLogger:
+        offline = os.environ.get("WANDB_MODE") in ("offline", "disabled") or not wandb.login(prompt=False, verify=False)
+        if offline:
+            rank_zero_info(f"W&B logs offline, in {self.folder}. To upload, use `wandb login` and `wandb sync`.")
+        return WandbLogger(self.folder.name, self.folder, project="piddpm", mode="offline" if offline else None)

@@ -1,0 +1,49 @@
+"""A simulated micrograph, restored, with a picture of before and after."""
+
+from pathlib import Path
+
+import numpy as np
+
+from piddpm_runtime.evaluation import psnr
+from piddpm_runtime.files.axes import whole
+from piddpm_runtime.files.request import Request
+from piddpm_runtime.files.restoring import restore_file
+from piddpm_runtime.io import ome_tiff
+from piddpm_runtime.io.files import atomic, refuse_existing
+from piddpm_runtime.io.readers import open_image
+from piddpm_runtime.io.scene import Channel, Scene
+from piddpm_runtime.optics.microscope import Microscope
+from piddpm_runtime.pictures import side_by_side
+from piddpm_runtime.simulation import simulate
+from piddpm_runtime.specimens import specimen
+
+SCOPE = Microscope(na=1.4, emission_nm=520, pixel_um=0.045)
+SIZE, PHOTONS, SEED = 384, 400, 11
+PICTURE, INPUT, TRUTH, RESULT = "before-after.png", "input.ome.tif", "truth.ome.tif", "restored.ome.tif"
+
+
+def demo(folder: Path, overwrite: bool = False) -> tuple[float, float]:
+    """Write the demo's files into a folder, which may hold an earlier demo. Returns the PSNR before and after."""
+    for name in (PICTURE, INPUT, TRUTH, RESULT):
+        refuse_existing(folder / name, overwrite or _holds_demo(folder))
+    rng = np.random.default_rng(SEED)
+    sharp = specimen(SIZE, rng, "filaments") + 0.8 * specimen(SIZE, rng, "rings")
+    image, truth = simulate(sharp, SCOPE, PHOTONS, background=5)
+    channel = Channel(instrument="widefield", optics={"na": SCOPE.na, "emission_nm": SCOPE.emission_nm})
+    for name, pixels in {INPUT: image, TRUTH: truth}.items():
+        ome_tiff.write(
+            folder / name, [Scene(pixels, "YX", (channel,), pixel_um=SCOPE.pixel_um, record={"command": "demo"})]
+        )
+    restore_file(folder / INPUT, folder / RESULT, Request(overwrite=True))
+    with open_image(folder / RESULT) as scenes:
+        restored = whole(scenes[0])
+    with atomic(folder / PICTURE) as partial:
+        side_by_side({"Input": image, "Restored": restored, "Truth": truth}).save(partial, "png")
+    return psnr(image, truth), psnr(restored, truth)
+
+
+def _holds_demo(folder: Path) -> bool:
+    if not (folder / INPUT).exists():
+        return False
+    with open_image(folder / INPUT) as scenes:
+        return scenes[0].record == {"command": "demo"}

@@ -1,0 +1,101 @@
+"""Many files: finding them, naming their results, and going on past a bad one."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+from piddpm_runtime.errors import InputError
+from piddpm_runtime.files.request import TIFF_SUFFIXES, Request, layer_path
+from piddpm_runtime.files.restoring import Outcome, Progress, restore_file
+from piddpm_runtime.io.files import image_name, remove_partials
+from piddpm_runtime.io.readers import is_image
+from piddpm_runtime.workers import in_order
+
+SMALL_FILE_BYTES = 2**20  # Files up to this size have too few tiles to share out, so each core takes its own.
+OTHER_PICTURES = (".jpg", ".jpeg", ".bmp", ".gif", ".h5", ".npy")
+
+
+def pair_with_results(inputs: Sequence[Path], output: Path) -> list[tuple[Path, Path]]:
+    """Each image with its own result file. Folders are searched with their subfolders, which the results keep."""
+    found = {file.resolve(): (file, folder) for path in inputs for file, folder in images_in(path, skip=output)}
+    if is_image(output) or output.suffix.lower() in OTHER_PICTURES:
+        if output.suffix.lower() not in TIFF_SUFFIXES:
+            raise InputError(f"Results are OME-TIFF, so {output} must end in .tif, or be a folder.")
+        if len(found) > 1:
+            raise InputError(f"There are {len(found)} images, but {output} is one file. Give a folder.")
+        return [(file, output) for file, _ in found.values()]
+    if output.exists() and not output.is_dir():
+        raise InputError(f"{output} is a file. Give a folder, or a name that ends in .tif.")
+
+    # Where plain names clash, the format is added to them, and then the folder.
+    names = {file: folder / image_name(file) for file, folder in found.values()}
+    for longer in (lambda file: file.name.replace(".", "_"), lambda file: f"{file.resolve().parent.name}_{file.name}"):
+        counts = Counter(str(name).casefold() for name in names.values())
+        names |= {
+            file: name.with_name(longer(file)) for file, name in names.items() if counts[str(name).casefold()] > 1
+        }
+    return [(file, output / name.with_name(f"{name.name}.ome.tif")) for file, name in names.items()]
+
+
+def images_in(path: Path, skip: Path | None = None) -> list[tuple[Path, Path]]:
+    """The image itself, or each image below a folder, with the subfolder that it lies in."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if not path.is_dir() or is_image(path):
+        return [(path, Path())]
+    if skip and skip.resolve() == path.resolve():
+        raise InputError(f"{path} holds the inputs. Give another folder for the results, such as {path / 'restored'}.")
+    found = []
+    for folder, folders, files in os.walk(path):
+        entries = [Path(folder, name) for name in sorted(folders + files) if not name.startswith(".")]
+        entries = [
+            entry for entry in entries if not (skip and entry.name in folders and entry.resolve() == skip.resolve())
+        ]
+        images = [entry for entry in entries if is_image(entry) and entry.is_dir() == (entry.suffix.lower() == ".zarr")]
+        folders[:] = [entry.name for entry in entries if entry.name in folders and entry not in images]
+        found += [(image, image.parent.relative_to(path)) for image in images]
+    if not found:
+        raise InputError(f"{path} holds no image in a format that piddpm reads.")
+    return found
+
+
+def restore_files(
+    pairs: Sequence[tuple[Path, Path]], request: Request, progress: Progress = lambda share: None
+) -> Iterator[Outcome]:
+    """Restore each (input, result) pair, in order. A file's failure is its outcome's `error`."""
+    written = [layer_path(result, layer) for _, result in pairs for layer in request.options.layers]
+    _refuse_clashes([source for source, _ in pairs], written)
+    remove_partials(written)
+    cores = request.options.cores
+    for small, group in groupby(pairs, lambda pair: pair[0].is_file() and pair[0].stat().st_size <= SMALL_FILE_BYTES):
+        members = list(group)
+        workers = min(cores, len(members)) if small else 1
+        each = replace(request, options=replace(request.options, threads=cores // workers))
+        tasks: list[Callable[[], Outcome]] = [partial(attempt, *pair, each, progress) for pair in members]
+        yield from in_order(tasks, workers)
+
+
+def attempt(source: Path, result: Path, request: Request, progress: Progress = lambda share: None) -> Outcome:
+    try:
+        return restore_file(source, result, request, progress)
+    except InputError as error:
+        return Outcome(source, result, error=str(error))
+    except OSError as error:
+        return Outcome(source, result, error=f"{source}: {result} could not be written: {error}")
+    except MemoryError:
+        return Outcome(source, result, error=f"{source}: there is not enough memory. Try a smaller --tile.")
+
+
+def _refuse_clashes(sources: list[Path], written: list[Path]) -> None:
+    inputs = {str(source.resolve()).casefold() for source in sources}
+    counts = Counter(str(path.resolve()).casefold() for path in written)
+    for path in written:
+        key = str(path.resolve()).casefold()
+        if key in inputs and path.exists():
+            raise InputError(f"The result {path} would replace an input. Give another folder or name.")
+        if counts[key] > 1:
+            raise InputError(f"Two inputs would share the result {path}. Restore them into separate folders.")

@@ -1,0 +1,137 @@
+"""A channel's optics: flags beat the file's metadata, and metadata beats an estimate from the image."""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from piddpm_runtime.errors import InputError
+from piddpm_runtime.files.given import Given, flag_for
+from piddpm_runtime.files.psf_files import read_psf
+from piddpm_runtime.io.scene import Scene
+from piddpm_runtime.optics.blind import Spectrum
+from piddpm_runtime.optics.microscope import Microscope
+
+NEEDED = ("na", "emission_nm", "pixel_um")
+USUAL = {"na": (0.1, 1.5), "emission_nm": (420, 720), "pixel_um": (0.002, 20)}  # Bounds on what is missing.
+
+# How each other kind of microscope is modelled: the values that this implies, and the line that says so.
+APPROXIMATIONS: dict[str, tuple[dict[str, Any], str]] = {
+    "spinning disk": ({"modality": "confocal", "pinhole_au": 2.0}, "A spinning disk is modelled as a confocal."),
+    "TIRF": ({"modality": "widefield"}, "TIRF is modelled as a widefield in focus."),
+    "light sheet": ({"modality": "widefield"}, "A light sheet is modelled as a widefield in focus."),
+    "raw Airyscan": (
+        {"modality": "confocal", "pinhole_au": 1.25},
+        "Raw Airyscan is modelled as a confocal, with its detectors summed and not reassigned.",
+    ),
+    "two-photon": ({"modality": "confocal"}, "Two-photon is modelled as the square of the excitation focus."),
+    "STED": ({}, "A STED PSF does not follow from the optics."),
+    "Airyscan": ({}, "Processed Airyscan has been sharpened already, so its PSF does not follow from the optics."),
+}
+NOT_FROM_OPTICS = ("STED", "Airyscan")
+
+
+@dataclass
+class ChannelOptics:
+    """The values known for one channel, where each came from, and the lines that the user should see."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    instrument: str | None = None
+    deconvolved: bool = False
+
+    @classmethod
+    def of(cls, scene: Scene, index: int, given: Given) -> "ChannelOptics":
+        """`given` holds this channel's values alone."""
+        channel = scene.channels[index]
+        optics = cls(instrument=None if "modality" in given else channel.instrument, deconvolved=scene.deconvolved)
+        optics.set({"pixel_um": scene.pixel_um, "z_step_um": scene.z_step_um, **channel.optics}, "metadata")
+        if optics.instrument in APPROXIMATIONS:
+            implied, note = APPROXIMATIONS[optics.instrument]
+            # An Airyscan's detector array is its pinhole, whatever the one in front of it is set to.
+            stated = {} if optics.instrument == "raw Airyscan" else optics.values
+            optics.set({name: value for name, value in implied.items() if name not in stated}, "approximation")
+            optics.notes.append(note)
+        elif optics.instrument in ("widefield", "confocal"):
+            optics.set({"modality": optics.instrument}, "metadata")
+        optics.set({name: values[0] for name, values in given.items()}, "flag")
+        if optics.instrument == "two-photon":
+            # A closed pinhole at the excitation's own wavelength multiplies the focus by itself.
+            optics.set({"emission_nm": optics.values.get("excitation_nm"), "pinhole_au": 0.05}, "approximation")
+        return optics
+
+    def set(self, values: dict[str, Any], source: str) -> None:
+        known = {name: value for name, value in values.items() if value is not None}
+        self.values |= known
+        self.sources |= dict.fromkeys(known, source)
+
+    @property
+    def missing(self) -> list[str]:
+        unusable = ["excitation_nm"] if self.instrument == "two-photon" and "excitation_nm" not in self.values else []
+        return [] if "psf" in self.values else [name for name in NEEDED if name not in self.values] + unusable
+
+    def microscope(self) -> Microscope:
+        """The stated optics, which must be complete."""
+        if self.missing:
+            raise InputError(f"The optics are incomplete. Give {', '.join(map(flag_for, self.missing))}.")
+        return Microscope(
+            **{item.name: self.values[item.name] for item in fields(Microscope) if item.name in self.values}
+        )
+
+    def stated(self, ndim: int = 2) -> Microscope | np.ndarray:
+        """The measured PSF if there is one, and otherwise the microscope."""
+        if "psf" not in self.values:
+            return self.microscope()
+        spacing = (self.values.get("z_step_um"), self.values.get("pixel_um"))
+        return read_psf(Path(self.values["psf"]), *spacing, ndim)
+
+    def resolve(self, spectrum: Spectrum) -> Microscope | np.ndarray:
+        """The optics to restore with, once they have been held against the image."""
+        if "psf" in self.values:
+            return self.stated()
+        flagged = all(self.sources.get(name) == "flag" for name in NEEDED)
+        if self.deconvolved:
+            self.notes.append("The file says that it is deconvolved already. Restore the raw image if you have it.")
+        if (self.deconvolved or self.instrument in NOT_FROM_OPTICS) and not flagged:
+            return self._estimate(spectrum.likely_microscope(lowest=self._cutoff_bounds()[0]), "")
+        if self.missing:
+            scope = spectrum.likely_microscope(*self._cutoff_bounds(), self.values.get("modality"))
+            return self._estimate(scope, f" To use the true optics, give {', '.join(map(flag_for, self.missing))}.")
+        scope = self.microscope()
+        if spectrum.is_sharper_than(scope):
+            self.notes.append(
+                "The image has finer detail than its optics can pass: the pixel size, NA or wavelength is wrong, "
+                "or it is deconvolved already."
+            )
+            # Sharpening by a blur that cannot be there would ring. What the user typed is still obeyed.
+            if "flag" not in map(self.sources.get, NEEDED):
+                return self._estimate(spectrum.likely_microscope(lowest=scope.cutoff), "")
+        elif spectrum.is_blurrier_than(scope):
+            self.notes.append("The image is far blurrier than its optics imply: check the pixel size, NA and focus.")
+        return scope
+
+    def record(self) -> dict[str, dict[str, Any]]:
+        plain = {name: value.name if isinstance(value, Path) else value for name, value in self.values.items()}
+        return {name: {"value": value, "source": self.sources[name]} for name, value in plain.items()}
+
+    def _estimate(self, scope: Microscope, advice: str) -> Microscope:
+        self.set({"cutoff": round(scope.cutoff, 4), "psf_shape": scope.modality}, "estimate")
+        self.notes.append(
+            f"The blur was estimated from the image: detail down to {1 / scope.cutoff:.1f} pixels.{advice}"
+        )
+        return scope
+
+    def _cutoff_bounds(self) -> tuple[float, float]:
+        na, emission, pixel = ((self.values[name],) * 2 if name in self.values else USUAL[name] for name in NEEDED)
+        return 2e3 * na[0] * pixel[0] / emission[1], 2e3 * na[1] * pixel[1] / emission[0]
+
+
+def for_channel(given: Given, index: int, count: int, chosen: list[int]) -> Given:
+    """One channel's share of the flags. A list has a value for each of the file's channels, or each chosen one."""
+    for name, values in given.items():
+        if len(values) not in (1, count, len(chosen)):
+            raise InputError(f"{flag_for(name)} has {len(values)} values, but the image has {count} channel(s).")
+    places = {len(chosen): chosen.index(index), count: index, 1: 0}
+    return {name: (values[places[len(values)]],) for name, values in given.items()}

@@ -1,0 +1,95 @@
+"""The choices that a user can make about a restoration."""
+
+import os
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+from piddpm_runtime.diffusion.contract import ModelSpec, Sampling
+from piddpm_runtime.errors import InputError
+from piddpm_runtime.model import Model, load_model
+from piddpm_runtime.optics.camera import Camera
+
+METHODS = ("pi-ddpm", "richardson-lucy", "wiener")
+DRAW_STEPS = 20  # The default when draws are asked for: a single step gives the mean, whatever the seed.
+SMALLEST_TILE = 32
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `restore` and `Restorer`. None leaves the choice to the model, the image or the computer.
+
+    Args:
+        method: "pi-ddpm", "richardson-lucy" or "wiener".
+        model: An ONNX file from `piddpm export`, in place of the shipped model.
+        iterations: Of Richardson-Lucy.
+        steps: Of the reverse loop.
+        samples: Draws to average.
+        guidance: The strength of the pull toward the measured image.
+        regulariser: "tv" or "l1".
+        regulariser_weight: Its λ.
+        seed: Of the sampling noise.
+        gain: The camera's counts per photoelectron.
+        offset: Its counts in the dark.
+        read_noise: Its read noise in electrons.
+        tile: The largest side of a tile, in pixels.
+        device: "auto", "cpu", "cuda" or "directml".
+        threads: The most cores to use.
+    """
+
+    method: str = "pi-ddpm"
+    model: str | Path | None = None
+    iterations: int = 30
+    steps: int | None = None
+    samples: int | None = None
+    guidance: float | None = None
+    regulariser: str | None = None
+    regulariser_weight: float | None = None
+    seed: int = 0
+    gain: float | None = None
+    offset: float | None = None
+    read_noise: float | None = None
+    tile: int = 512
+    device: str = "auto"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"The method {self.method!r} is not known. Give one of {', '.join(METHODS)}.")
+        for name, least in {"iterations": 1, "seed": 0, "tile": SMALLEST_TILE, "threads": 1}.items():
+            if getattr(self, name) is not None and getattr(self, name) < least:
+                raise InputError(f"{name} must be at least {least}, not {getattr(self, name)}.")
+        if self.method != "pi-ddpm" and (unused := [*self._chosen(Sampling), *(["model"] if self.model else [])]):
+            raise InputError(f"{unused[0]} is an option of the pi-ddpm method, not of {self.method}.")
+        if self.method != "richardson-lucy" and self.iterations != Options.iterations:
+            raise InputError("iterations is an option of the richardson-lucy method. The reverse loop takes steps.")
+        if self.regulariser and self.regulariser_weight is None:
+            raise InputError("A regulariser needs a weight. Try a regulariser weight of 0.005.")
+        if self.read_noise is not None and (self.gain is None or self.offset is None):
+            raise InputError("A read noise is in electrons, so it needs the camera's gain and offset too.")
+        Sampling(**self._chosen(Sampling))  # Each refuses values that cannot be right.
+        Camera(**self._chosen(Camera))
+
+    def loaded_model(self, threads: int = 1) -> Model:
+        return load_model(self.model or "standard", threads, self.device)
+
+    def sampling(self, spec: ModelSpec) -> Sampling:
+        """A model's defaults, changed by what the user chose."""
+        sampling = spec.sampling
+        if (self.samples or 1) > 1 and sampling.steps == 1:
+            sampling = replace(sampling, steps=DRAW_STEPS)
+        sampling = replace(sampling, **self._chosen(Sampling))
+        spec.schedule.levels(sampling.steps)  # Refuses more steps than the model has.
+        return sampling
+
+    @property
+    def layers(self) -> list[str]:
+        """The names of what a restoration returns."""
+        return ["image"]
+
+    @property
+    def cores(self) -> int:
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.threads or allowed or 1
+
+    def _chosen(self, group: type) -> dict:
+        return {item.name: value for item in fields(group) if (value := getattr(self, item.name)) is not None}

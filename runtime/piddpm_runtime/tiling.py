@@ -1,0 +1,55 @@
+"""Cutting an image into tiles that overlap enough to leave no seams."""
+
+from collections.abc import Sequence
+from itertools import product
+from math import ceil
+from typing import NamedTuple, Self
+
+from scipy.fft import next_fast_len
+
+Region = tuple[slice, ...]
+
+
+class Tile(NamedTuple):
+    """A `core` of the image to restore, and the `window` around it that is read to do so."""
+
+    core: Region
+    window: Region
+
+    @property
+    def inner(self) -> Region:
+        """The core's place in the window."""
+        return tuple(slice(c.start - w.start, c.stop - w.start) for c, w in zip(self.core, self.window, strict=True))
+
+    def upscaled(self, factor: int) -> Self:
+        """The same tile on a grid that is finer in Y and X."""
+        return type(self)(
+            *((*part[:-2], *(slice(s.start * factor, s.stop * factor) for s in part[-2:])) for part in self)
+        )
+
+
+def core_size(length: int, largest: int, stride: int) -> int:
+    """The size of the fewest equal cores that cover an axis, as a multiple of `stride`."""
+    return min(ceil(length / ceil(length / largest) / stride) * stride, length)
+
+
+def tiles(shape: Sequence[int], cores: Sequence[int], halos: Sequence[int], strides: Sequence[int]) -> list[Tile]:
+    """Cores on a regular grid. Windows reach at least a halo further, and start at a multiple of the stride."""
+    axes = [_spans(*axis) for axis in zip(shape, cores, halos, strides, strict=True)]
+    return [Tile(*zip(*spans, strict=True)) for spans in product(*axes)]
+
+
+def _spans(length: int, size: int, halo: int, stride: int) -> list[tuple[slice, slice]]:
+    spans = []
+    for start in range(0, length, size):
+        stop, reach = min(start + size, length), ceil(halo / stride) * stride
+        margins = range(reach, reach + 3 * stride, stride)
+        windows = [slice(max(start - before, 0), min(stop + after, length)) for before in margins for after in margins]
+        spans.append((slice(start, stop), min(windows, key=_cost)))
+    return spans
+
+
+def _cost(window: slice) -> float:
+    """A length with a large prime factor is slower to transform."""
+    length = window.stop - window.start
+    return length * (1 if next_fast_len(length) == length else 1.15)
