@@ -16,6 +16,6 @@ class ImagePanels(Callback):
         self, trainer: Trainer, module: LightningModule, restored: Any, batch: Any, index: int, loader: int = 0
     ) -> None:
         if index == 0 and isinstance(trainer.logger, WandbLogger):
-            rows = np.stack([part[:, 0].cpu().numpy() for part in (batch.image, restored, batch.truth)], axis=1)
+            rows = np.stack([part[:, 0].cpu().numpy() for part in (batch.before, restored, batch.truth)], axis=1)
             panels = [side_by_side(dict(zip(("Input", "Restored", "Truth"), row, strict=True))) for row in rows]
             trainer.logger.log_image("val/panels", panels)

@@ -73,5 +73,5 @@ def _inputs(spec: ModelSpec, count: int, height: int, width: int) -> tuple[torch
         torch.randn(count, 1, height * spec.upscale, width * spec.upscale, generator=generator),
         torch.randn(count, spec.network["features"], height, width, generator=generator),
         torch.linspace(0, 0.99, count),
-        torch.randn(count, OPTICS_FEATURES, generator=generator),
+        torch.randn(count, spec.network.get("optics", OPTICS_FEATURES), generator=generator),
     )

@@ -33,11 +33,11 @@ def add_commands(commands: Any) -> None:
 
 
 def _demo(arguments: Namespace) -> None:
-    from piddpm_runtime.demo import PICTURE, demo
+    from piddpm_runtime.demo import PICTURE, REPORT, demo
 
     before, after = demo(arguments.output, arguments.overwrite)
     print(f"Restored a simulated image: PSNR {before:.1f} dB before, {after:.1f} dB after.")
-    print(f"Look at {arguments.output / PICTURE}")
+    print(f"Look at {arguments.output / PICTURE}, or open {arguments.output / REPORT}")
 
 
 def _psf(arguments: Namespace) -> None:

@@ -11,12 +11,14 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
-from piddpm.data.example import Example
+from piddpm.data.example import AnyExample
 from piddpm.data.folders import Folder, check_size, read_planes
 from piddpm.data.microscopes import Conditions
 from piddpm.data.objects import Objects
 from piddpm.data.pairs import PairedExamples, Pairs
 from piddpm.data.simulation import Simulation
+from piddpm.data.stacks import StackSimulation
+from piddpm_runtime.diffusion.contract import ModelSpec
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
@@ -27,6 +29,7 @@ VALIDATION_SIZE = 192  # Five-scale MS-SSIM needs 176 pixels.
 VALIDATION_BATCH = 4
 
 File = TypeVar("File")
+Examples = Simulation | StackSimulation | PairedExamples
 
 
 class Micrographs(LightningDataModule):
@@ -96,14 +99,20 @@ class Micrographs(LightningDataModule):
         optics = {"microscope": asdict(self.optics)} if isinstance(self.optics, Microscope) else {"psf": "measured"}
         return optics | ({} if self.pairs else {"photons": self.conditions.photons})
 
-    def examples(self, split: int, rank: int = 0) -> Simulation | PairedExamples:
+    def examples(self, split: int, rank: int = 0) -> Examples:
+        """Planes, slices of stacks or 2x pairs, as the trainer's model needs."""
+        spec: Any = self.trainer.lightning_module.spec if self.trainer else ModelSpec
         training = split == TRAIN
         size, seed = (self.patch, (split, self.seed, rank)) if training else (VALIDATION_SIZE, (split, 0, 0))
+        if (spec.slices > 1 and self.optics is not None) or (spec.upscale > 1 and (self.pairs or size % 2)):
+            raise InputError("A 3D model trains on --data.conditions alone, and a 2x model on even, simulated patches.")
         if self.pairs and self.optics is not None:
             return PairedExamples(_part(self.pairs.files(), training), self.optics, size, self.patch, seed)
         folders = [(folder, _part(files, training)) for folder, files in zip(self.folders, self._files, strict=True)]
         objects = Objects(folders, self.generated, self.augment and training)
-        return Simulation(objects, self.conditions, self.optics, size, seed, whole_images=not training)
+        if spec.slices > 1:
+            return StackSimulation(objects, self.conditions, size, seed, whole_images=not training)
+        return Simulation(objects, self.conditions, self.optics, size, seed, not training, spec.upscale)
 
     def train_dataloader(self) -> DataLoader:
         batches = Batches(self.examples(TRAIN, self.trainer.global_rank if self.trainer else 0), self.batch_size)
@@ -121,12 +130,12 @@ class Micrographs(LightningDataModule):
 
 
 class Batches(Dataset):
-    def __init__(self, examples: Simulation | PairedExamples, size: int) -> None:
+    def __init__(self, examples: Examples, size: int) -> None:
         self.examples, self.size = examples, size
 
-    def __getitem__(self, number: int) -> Example:
+    def __getitem__(self, number: int) -> AnyExample:
         examples = [self.examples[number * self.size + i] for i in range(self.size)]
-        return Example(*(torch.from_numpy(np.stack(field)) for field in zip(*examples, strict=True)))
+        return type(examples[0])(*(torch.from_numpy(np.stack(field)) for field in zip(*examples, strict=True)))
 
 
 class _FromCurrentStep:

@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from piddpm_runtime.optics.blind import generic_microscope
 from piddpm_runtime.optics.microscope import AIR, OIL, WATER, Microscope
 from piddpm_runtime.optics.psf import psf
 from piddpm_runtime.specimens.drawing import log_uniform
 
 KERNEL = 97  # Every training PSF is cut or padded to this size, so that they stack.
+CONFOCAL_GAIN = 1.3  # The cutoff of the widefield that is taken for a confocal, over the confocal objective's.
 ZERNIKE_MODES = (4, 5, 6, 7, 8, 11)
 
 
@@ -24,6 +26,9 @@ class Conditions:
         pinhole_au: The range of their pinholes.
         aberration_rad: The largest typical size of each Zernike mode. The model is told only the ideal PSF.
         width_error: The standard deviation of the true PSF's width over the stated one.
+        guess_error: Above 0, the model is told only a guess at the optics, as `restore` makes when they are
+            missing: always a widefield, with this standard deviation in the logarithm of its cutoff.
+        z_step: The range of the distance between a stack's slices, in depths of field.
         photons: The range of light in an object's bright parts, per pixel.
         read_noise: The range of read noise, in electrons.
     """
@@ -35,6 +40,8 @@ class Conditions:
     pinhole_au: tuple[float, float] = (0.5, 2.5)
     aberration_rad: float = 0.2
     width_error: float = 0.02
+    guess_error: float = 0.0
+    z_step: tuple[float, float] = (0.07, 2.0)
     photons: tuple[float, float] = (2, 60000)
     read_noise: tuple[float, float] = (0.3, 3)
 
@@ -49,6 +56,11 @@ class Conditions:
             pinhole_au=log_uniform(rng, *self.pinhole_au),
             immersion_index=rng.choice([index for index in (AIR, WATER, OIL) if na < 0.985 * index]),
         )
+
+    def guess(self, scope: Microscope, rng: np.random.Generator) -> Microscope:
+        """What might be estimated from this microscope's image."""
+        gain = CONFOCAL_GAIN if scope.modality == "confocal" else 1
+        return generic_microscope(scope.cutoff * gain * rng.lognormal(0, self.guess_error))
 
     def misaligned(self, scope: Microscope, rng: np.random.Generator) -> np.ndarray:
         """The PSF that a real instrument of this description might have."""

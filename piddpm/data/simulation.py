@@ -1,6 +1,7 @@
 """Examples made on the fly, each a function of its seed and index alone."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import fft
 from piddpm.data.example import Example, example
 from piddpm.data.microscopes import KERNEL, Conditions, central, kernel
 from piddpm.data.objects import Objects, random_crop
+from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.optics.calibration import Calibration, calibrate, darkest_level
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.optics.microscope import Microscope
@@ -23,7 +25,7 @@ class Pool(Generic[Item]):
     """Things that are slow to make. `size` of them are in use at a time, each for about `reuse` examples."""
 
     def __init__(
-        self, make: Callable[[np.random.Generator], Item], seed: tuple[int, ...], size: int, reuse: int
+        self, make: Callable[[np.random.Generator, int], Item], seed: tuple[int, ...], size: int, reuse: int
     ) -> None:
         self.make, self.seed, self.size, self.reuse = make, seed, size, reuse
         self._slots: dict[int, tuple[int, Item]] = {}
@@ -32,7 +34,7 @@ class Pool(Generic[Item]):
         number = index // self.reuse + int(rng.integers(self.size))
         slot = number % self.size
         if slot not in self._slots or self._slots[slot][0] != number:
-            self._slots[slot] = number, self.make(np.random.default_rng((*self.seed, number)))
+            self._slots[slot] = number, self.make(np.random.default_rng((*self.seed, number)), number)
         return self._slots[slot][1]
 
 
@@ -40,7 +42,7 @@ class Simulation:
     """Degrades objects with random optics, aberrations and light, or with the user's own `optics`.
 
     With `whole_images`, each example is a field of its own, calibrated as the runtime would. Otherwise it
-    stands for a patch of a larger image.
+    stands for a patch of a larger image. `size` is the truth's, which is `upscale` times the image's.
     """
 
     def __init__(
@@ -51,9 +53,11 @@ class Simulation:
         size: int,
         seed: tuple[int, ...],
         whole_images: bool,
+        upscale: int = 1,
     ) -> None:
         self.objects, self.conditions, self.optics = objects, conditions, optics
         self.size, self.seed, self.whole_images = size, seed, whole_images
+        self.upscale = upscale
         self.canvas = fft.next_fast_len(max(size + 2 * MARGIN, KERNEL - 1), real=True)
         self.fields = Pool(self._field, (*seed, 1), *((1, 1) if whole_images else (768, 48)))
         self.microscopes = Pool(self._microscope, (*seed, 2), *((1, 1) if whole_images else (128, 256)))
@@ -68,17 +72,22 @@ class Simulation:
         photons = central(rng, *self.conditions.photons)
         background = photons * log_uniform(rng, 0.003, 0.3) * (10 if rng.random() < 0.05 else 1)
         camera = Camera(offset=0, read_noise=log_uniform(rng, *self.conditions.read_noise))
-        image = camera.expose(photons * blurred[view] + background, rng)
+        image = camera.expose(
+            photons * (binned(blurred[view]) if self.upscale > 1 else blurred[view]) + background, rng
+        )
         calibration = calibrate(image) if self.whole_images else _likely_calibration(image, camera, background, rng)
         return example(image, photons * field[view] + background, told, calibration)
 
-    def _field(self, rng: np.random.Generator) -> np.ndarray:
+    def _field(self, rng: np.random.Generator, number: int) -> np.ndarray:
         return self.objects.field(self.canvas if self.whole_images else 2 * self.canvas, rng)
 
-    def _microscope(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _microscope(self, rng: np.random.Generator, number: int) -> tuple[np.ndarray, np.ndarray]:
         """The PSF that the model is told, and the transfer function of the one that blurs."""
         optics = self.conditions.microscope(rng) if self.optics is None else self.optics
-        told = kernel(optics)
+        if isinstance(optics, Microscope) and self.upscale > 1:
+            optics = replace(optics, pixel_um=optics.pixel_um / self.upscale)
+        guessed = isinstance(optics, Microscope) and self.conditions.guess_error
+        told = kernel(self.conditions.guess(optics, rng) if guessed else optics)  # type: ignore[arg-type]
         true = self.conditions.misaligned(optics, rng) if isinstance(optics, Microscope) else told
         wrapped, places = np.zeros((self.canvas, self.canvas), np.float32), np.arange(KERNEL) - KERNEL // 2
         np.add.at(wrapped, np.ix_(places, places), true)

@@ -12,18 +12,19 @@ from lightning import LightningModule
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from piddpm.data.example import Example
+from piddpm.data.example import AnyExample
 from piddpm.metrics import psnr, scores
 from piddpm.networks.unet import UNet
 from piddpm.optimiser import ConvolutionMuon
 from piddpm_export.weights import load_network
 from piddpm_runtime.arrays import constant
 from piddpm_runtime.diffusion.contract import ModelSpec, Sampling
-from piddpm_runtime.diffusion.loop import mean_of_draws
-from piddpm_runtime.diffusion.observation import PLAIN_FEATURES, Filters, Observation, observe
+from piddpm_runtime.diffusion.loop import draws
+from piddpm_runtime.diffusion.observation import PLAIN_FEATURES, Observation
 from piddpm_runtime.diffusion.schedule import Schedule
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.optics.blur import Blur
+from piddpm_runtime.stacks.observation import STACK_FEATURES
+from piddpm_runtime.stacks.solver import STACK_OPTICS
 
 VARIANCE_WEIGHT = 0.03
 GOOD_ENOUGH = 0.01  # A squared error, in local units, below which an image stops asking for more.
@@ -53,6 +54,8 @@ class DDPM(LightningModule):
         up_blocks: The same on the way up, for all levels but the last.
         fold: The side of the squares of pixels that are folded into channels first.
         halo: Pixels of context that the runtime gives each tile.
+        slices: 5 makes a model for z-stacks.
+        upscale: 2 makes a model whose result is twice as fine in Y and X.
         schedule: The noise schedule.
         sampling: How validation samples, and the exported model's defaults.
         final_time_share: The share of examples at the last diffusion time. The rest cover all times evenly.
@@ -72,6 +75,8 @@ class DDPM(LightningModule):
         up_blocks: Sequence[int] = (1, 1),
         fold: int = 2,
         halo: int = 32,
+        slices: Literal[1, 5] = 1,
+        upscale: Literal[1, 2] = 1,
         schedule: Schedule = Schedule(),  # noqa: B008
         sampling: Sampling = Sampling(),  # noqa: B008
         final_time_share: float = 0.0,
@@ -84,12 +89,21 @@ class DDPM(LightningModule):
         super().__init__()
         if predicts == "noise" and not schedule.final_alpha_bar:
             raise InputError("A model that predicts the noise needs a schedule with final_alpha_bar above 0.")
-        layout = {"widths": list(widths), "down_blocks": list(down_blocks), "up_blocks": list(up_blocks), "fold": fold}
-        layout |= {"features": PLAIN_FEATURES + len(wiener_levels), "predicts": predicts}
-        self.network = UNet(**layout).to(memory_format=torch.channels_last)  # type: ignore[arg-type,call-overload]
-        self.spec = ModelSpec(
-            predicts, tuple(wiener_levels), schedule, sampling, halo, self.network.stride, network=layout
-        )
+        if (slices > 1 and (wiener_levels or upscale > 1)) or (upscale > 1 and predicts == "noise"):
+            raise InputError(
+                "A 3D model takes no Wiener levels and no upscale, and a 2x model predicts the clean image."
+            )
+        layout: dict[str, Any] = {
+            "widths": list(widths),
+            "down_blocks": list(down_blocks),
+            "up_blocks": list(up_blocks),
+        }
+        layout |= {"fold": fold, "features": PLAIN_FEATURES + len(wiener_levels), "predicts": predicts}
+        layout |= {"features": STACK_FEATURES, "optics": STACK_OPTICS} if slices > 1 else {}
+        layout |= {"upscale": upscale} if upscale > 1 else {}
+        self.network = UNet(**layout).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.spec = ModelSpec(predicts, tuple(wiener_levels), schedule, sampling, halo, self.network.stride)
+        self.spec = replace(self.spec, slices=slices, upscale=upscale, network=layout)
         if start_from:
             self._start_from(start_from)
         self.average = deepcopy(self.network).requires_grad_(False)
@@ -98,12 +112,11 @@ class DDPM(LightningModule):
         self.final_time_share, self.ema_decay = final_time_share, ema_decay
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
 
-    def observe(self, batch: Example) -> Observation:
+    def observe(self, batch: AnyExample) -> Observation:
         with self._full_precision():
-            blur = Blur(batch.psf, tuple(batch.image.shape[-2:]))
-            return observe(batch.image, batch.calibration, Filters(blur, self.spec.wiener_levels))
+            return batch.observe(self.spec)
 
-    def training_step(self, batch: Example, index: int) -> Tensor:
+    def training_step(self, batch: AnyExample, index: int) -> Tensor:
         diffused = self._diffuse(batch, index)
         observation = diffused.observation
         outputs = self.network(diffused.state, observation.features, diffused.alpha_bar.flatten(), observation.optics)
@@ -141,20 +154,22 @@ class DDPM(LightningModule):
         decay = min(self.ema_decay, self.global_step / (self.global_step + 20))
         get_ema_multi_avg_fn(decay)(list(self.average.parameters()), list(self.network.parameters()), None)
 
-    def restore(self, batch: Example, seed: int = 0) -> Tensor:
+    def restore(self, batch: AnyExample, seed: int = 0) -> Tensor:
         """The averaged network's result for a batch, in counts."""
 
         def noise(draw: int, step: int) -> Tensor:
             rng = np.random.default_rng((seed, draw // 2, step))
-            return (-1) ** draw * constant(rng.standard_normal(batch.image.shape), batch.image)
+            return (-1) ** draw * constant(rng.standard_normal(batch.truth.shape), batch.truth)
 
         with self._full_precision():
-            return mean_of_draws(self.average, self.spec, self.spec.sampling, self.observe(batch), noise)
+            observation = self.observe(batch)
+            found = [draw.clean for draw in draws(self.average, self.spec, self.spec.sampling, observation, noise)]
+            return observation.counts(torch.stack(found).mean(dim=0))
 
-    def validation_step(self, batch: Example, index: int) -> Tensor:
+    def validation_step(self, batch: AnyExample, index: int) -> Tensor:
         return self._evaluate(batch, index, "val")
 
-    def test_step(self, batch: Example, index: int) -> Tensor:
+    def test_step(self, batch: AnyExample, index: int) -> Tensor:
         return self._evaluate(batch, index, "test")
 
     def configure_optimizers(self) -> Any:
@@ -174,28 +189,29 @@ class DDPM(LightningModule):
 
     def _start_from(self, source: str) -> None:
         network, spec = load_network(source)
-        if (spec.network, spec.wiener_levels) != (self.spec.network, self.spec.wiener_levels):
+        theirs, ours = ((each.network | {"upscale": 1}, each.wiener_levels) for each in (spec, self.spec))
+        if theirs != ours:
             raise InputError(
                 f"{source} is a different network from the config's: {spec.network}, with Wiener levels "
                 f"{list(spec.wiener_levels)}. Start from the config that trained it."
             )
         self.network.load_state_dict(network.state_dict())
 
-    def _diffuse(self, batch: Example, index: int) -> Diffused:
-        observation, count, last = self.observe(batch), len(batch.image), self.spec.schedule.timesteps
+    def _diffuse(self, batch: AnyExample, index: int) -> Diffused:
+        observation, count, last = self.observe(batch), len(batch.truth), self.spec.schedule.timesteps
         within_step = index % self.trainer.accumulate_grad_batches
         rng = np.random.default_rng((self.trainer.datamodule.seed, self.global_rank, self.global_step, within_step))  # type: ignore[attr-defined]
         places = (np.arange(count) + rng.random()) / count  # Evenly spread, which steadies the gradient.
         times = np.ceil(places / max(1 - self.final_time_share, 1e-9) * last).clip(1, last)
-        alpha_bar = constant(self.spec.schedule.alpha_bar(times), batch.image)[:, None, None, None]
+        alpha_bar = constant(self.spec.schedule.alpha_bar(times), batch.truth)[:, None, None, None]
         clean = observation.normalise(batch.truth)
         noise = constant(rng.standard_normal(clean.shape, np.float32), clean)
         return Diffused(observation, clean, noise, alpha_bar.sqrt() * clean + (1 - alpha_bar).sqrt() * noise, alpha_bar)
 
-    def _evaluate(self, batch: Example, index: int, stage: str) -> Tensor:
+    def _evaluate(self, batch: AnyExample, index: int, stage: str) -> Tensor:
         restored = self.restore(batch, seed=index)
         with self._full_precision():
-            for image, result, truth in zip(batch.image, restored, batch.truth, strict=True):
+            for image, result, truth in zip(batch.before, restored, batch.truth, strict=True):
                 values = scores(result[None], truth[None])
                 values["gain_db"] = values["psnr"] - psnr(image, truth)
                 for name, value in values.items():

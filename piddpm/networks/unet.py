@@ -47,6 +47,8 @@ class UNet(nn.Module):
         down_blocks: Residual blocks at each level on the way down.
         up_blocks: The same on the way up, for all levels but the last.
         fold: The side of the squares of pixels that are folded into channels before the first level.
+        optics: Values that describe the optics.
+        upscale: How much finer the result's grid is than the features'.
     """
 
     def __init__(
@@ -57,12 +59,15 @@ class UNet(nn.Module):
         down_blocks: Sequence[int],
         up_blocks: Sequence[int],
         fold: int,
+        optics: int = OPTICS_FEATURES,
+        upscale: int = 1,
     ) -> None:
         super().__init__()
         self.predicts, self.fold, self.stride = predicts, fold, fold * 2 ** (len(widths) - 1)
+        self.optics, self.upscale = optics, upscale
         planes = (1 + features) * fold**2
         self.embed = nn.Sequential(
-            nn.Linear(3 + OPTICS_FEATURES, EMBEDDING), nn.SiLU(), nn.Linear(EMBEDDING, EMBEDDING), nn.SiLU()
+            nn.Linear(3 + optics, EMBEDDING), nn.SiLU(), nn.Linear(EMBEDDING, EMBEDDING), nn.SiLU()
         )
         self.modulate_input, self.stem = Modulation(planes), nn.Conv2d(planes, widths[0], 3, padding=1)
         self.encoders, self.decoders = _stages(widths, down_blocks), _stages(widths[:-1], up_blocks)
@@ -77,8 +82,8 @@ class UNet(nn.Module):
             self.gate.weight.mul_(0.1)
             self.gate.bias.fill_(0.5)  # type: ignore[union-attr]
             self.blend.weight.zero_()
-            # Start near the cautious Wiener estimates (planes 4 and 5), or else near the image (plane 1).
-            for plane in (4, 5) if features > 4 else (1,):
+            # Start near a stack's sparse estimate, or the cautious Wiener estimates, or else the image.
+            for plane in (9,) if optics > OPTICS_FEATURES else (4, 5) if features > 4 else (1,):
                 self.blend.weight[: fold**2, plane * fold**2 : (plane + 1) * fold**2, 0, 0] = torch.eye(fold**2)
 
     def forward(self, state: Tensor, features: Tensor, alpha_bar: Tensor, optics: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,6 +92,8 @@ class UNet(nn.Module):
         signal, noise = times[:, 0, None, None, None], times[:, 1, None, None, None]
 
         height, width = state.shape[-2:]
+        if self.upscale > 1:
+            features = functional.interpolate(features, scale_factor=float(self.upscale), mode="bicubic")
         planes = torch.cat([signal * state, features], dim=1)
         planes = functional.pad(planes, (0, _shortfall(width, self.stride), 0, _shortfall(height, self.stride)))
         outputs = self._levels(functional.pixel_unshuffle(planes, self.fold), embedding)

@@ -18,13 +18,14 @@ from piddpm_runtime.simulation import simulate
 from piddpm_runtime.specimens import specimen
 
 SCOPE = Microscope(na=1.4, emission_nm=520, pixel_um=0.045)
-SIZE, PHOTONS, SEED = 384, 400, 11
+SIZE, PHOTONS, SEED = 384, 400, 3
 PICTURE, INPUT, TRUTH, RESULT = "before-after.png", "input.ome.tif", "truth.ome.tif", "restored.ome.tif"
+REPORT = "restored.html"
 
 
 def demo(folder: Path, overwrite: bool = False) -> tuple[float, float]:
     """Write the demo's files into a folder, which may hold an earlier demo. Returns the PSNR before and after."""
-    for name in (PICTURE, INPUT, TRUTH, RESULT):
+    for name in (PICTURE, INPUT, TRUTH, RESULT, REPORT):
         refuse_existing(folder / name, overwrite or _holds_demo(folder))
     rng = np.random.default_rng(SEED)
     sharp = specimen(SIZE, rng, "filaments") + 0.8 * specimen(SIZE, rng, "rings")
@@ -34,7 +35,7 @@ def demo(folder: Path, overwrite: bool = False) -> tuple[float, float]:
         ome_tiff.write(
             folder / name, [Scene(pixels, "YX", (channel,), pixel_um=SCOPE.pixel_um, record={"command": "demo"})]
         )
-    restore_file(folder / INPUT, folder / RESULT, Request(overwrite=True))
+    restore_file(folder / INPUT, folder / RESULT, Request(report=True, overwrite=True))
     with open_image(folder / RESULT) as scenes:
         restored = whole(scenes[0])
     with atomic(folder / PICTURE) as partial:

@@ -12,6 +12,7 @@ from piddpm_runtime.optics.camera import Camera
 METHODS = ("pi-ddpm", "richardson-lucy", "wiener")
 DRAW_STEPS = 20  # The default when draws are asked for: a single step gives the mean, whatever the seed.
 SMALLEST_TILE = 32
+DIFFUSION_ONLY = ("model", "upscale", "uncertainty", "save_draws")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class Options:
     Args:
         method: "pi-ddpm", "richardson-lucy" or "wiener".
         model: An ONNX file from `piddpm export`, in place of the shipped model.
+        upscale: 2 restores onto a grid twice as fine in Y and X.
+        uncertainty: Also find each pixel's standard deviation.
+        save_draws: Also keep each draw.
         iterations: Of Richardson-Lucy.
         steps: Of the reverse loop.
         samples: Draws to average.
@@ -38,6 +42,9 @@ class Options:
 
     method: str = "pi-ddpm"
     model: str | Path | None = None
+    upscale: int = 1
+    uncertainty: bool = False
+    save_draws: bool = False
     iterations: int = 30
     steps: int | None = None
     samples: int | None = None
@@ -58,10 +65,15 @@ class Options:
         for name, least in {"iterations": 1, "seed": 0, "tile": SMALLEST_TILE, "threads": 1}.items():
             if getattr(self, name) is not None and getattr(self, name) < least:
                 raise InputError(f"{name} must be at least {least}, not {getattr(self, name)}.")
-        if self.method != "pi-ddpm" and (unused := [*self._chosen(Sampling), *(["model"] if self.model else [])]):
+        if self.upscale not in (1, 2):
+            raise InputError(f"upscale must be 1 or 2, not {self.upscale}.")
+        changed = [name for name in DIFFUSION_ONLY if getattr(self, name) != getattr(Options, name)]
+        if self.method != "pi-ddpm" and (unused := [*self._chosen(Sampling), *changed]):
             raise InputError(f"{unused[0]} is an option of the pi-ddpm method, not of {self.method}.")
         if self.method != "richardson-lucy" and self.iterations != Options.iterations:
             raise InputError("iterations is an option of the richardson-lucy method. The reverse loop takes steps.")
+        if self.steps == 1 and (self.samples or 1) > 1:
+            raise InputError("One step gives the mean, so every sample would be the same. Take more steps, such as 20.")
         if self.regulariser and self.regulariser_weight is None:
             raise InputError("A regulariser needs a weight. Try a regulariser weight of 0.005.")
         if self.read_noise is not None and (self.gain is None or self.offset is None):
@@ -69,22 +81,47 @@ class Options:
         Sampling(**self._chosen(Sampling))  # Each refuses values that cannot be right.
         Camera(**self._chosen(Camera))
 
-    def loaded_model(self, threads: int = 1) -> Model:
-        return load_model(self.model or "standard", threads, self.device)
+    def user_model(self) -> Model:
+        assert self.model
+        return load_model(self.model, 1, self.device)
+
+    def check_model(self) -> None:
+        """Refuse, before any image is read, a model or device that cannot do what is asked."""
+        if self.method != "pi-ddpm":
+            return
+        spec = load_model(self.model or "standard", 1, self.device).spec
+        self.sampling(spec)
+        if self.model and spec.upscale != self.upscale:
+            raise InputError(f"{self.model} was trained for an upscale of {spec.upscale}, not {self.upscale}.")
+        if self.uncertainty and not self.has_uncertainty:
+            raise InputError(
+                f"{self.model} predicts noise, and has no calibrated uncertainty. Ask for samples instead."
+            )
 
     def sampling(self, spec: ModelSpec) -> Sampling:
         """A model's defaults, changed by what the user chose."""
         sampling = spec.sampling
-        if (self.samples or 1) > 1 and sampling.steps == 1:
+        if ((self.samples or 1) > 1 or self.save_draws) and sampling.steps == 1:
             sampling = replace(sampling, steps=DRAW_STEPS)
+        sampling = replace(sampling, samples=1) if self.save_draws else sampling
         sampling = replace(sampling, **self._chosen(Sampling))
         spec.schedule.levels(sampling.steps)  # Refuses more steps than the model has.
         return sampling
 
     @property
+    def has_uncertainty(self) -> bool:
+        """Whether the method and model can give one."""
+        return self.method == "pi-ddpm" and (not self.model or self.user_model().spec.predicts == "clean")
+
+    @property
     def layers(self) -> list[str]:
         """The names of what a restoration returns."""
-        return ["image"]
+        return [*self.objects, *["std"] * self.uncertainty, *["spread"] * ((self.samples or 1) > 1)]
+
+    @property
+    def objects(self) -> list[str]:
+        """The layers that show the object: the result, and each draw."""
+        return ["image", *(f"draw{number + 1}" for number in range(self.save_draws * (self.samples or 1)))]
 
     @property
     def cores(self) -> int:

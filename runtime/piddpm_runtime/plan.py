@@ -1,45 +1,59 @@
 """Everything that is decided about an image before it is cut into tiles."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from piddpm_runtime import methods
-from piddpm_runtime.methods import Layers
+from piddpm_runtime.layout import Layout, Optics, kernel_for
+from piddpm_runtime.methods import Layers, method_for
+from piddpm_runtime.optics.binning import repeated
 from piddpm_runtime.optics.defects import fill_in, hot_pixels
-from piddpm_runtime.optics.microscope import Microscope
-from piddpm_runtime.optics.psf import psf
+from piddpm_runtime.stacks.blur import is_hazy
+from piddpm_runtime.stacks.flicker import patch_means, slice_gains
 from piddpm_runtime.survey import Survey, finite
-from piddpm_runtime.tiling import Tile, core_size, tiles
-
-cached_psf = lru_cache(maxsize=64)(psf)
+from piddpm_runtime.tiling import Tile
 
 
 class Plan:
     """Restores any tile of one image or series, on any thread or machine, to the same result.
 
-    `optics` is a microscope, or a kernel from `kernel_from`.
+    `slices` makes it a plan for stacks of that depth. `estimated` says that the optics are a guess.
     """
 
-    def __init__(self, survey: Survey, optics: Microscope | np.ndarray) -> None:
+    def __init__(self, survey: Survey, optics: Optics, slices: int | None = None, estimated: bool = False) -> None:
         self.options, self.calibration, self.defects = survey.options, survey.calibration, survey.defects
-        self.psf = cached_psf(optics) if isinstance(optics, Microscope) else optics
-        self.method = methods.BY_NAME[self.options.method](survey, self.psf)
+        self.optics, self.estimated, self.no_light = optics, estimated, np.float32(survey.no_light)
+        self.layout = Layout.of(self.options, None if estimated else optics, slices)
+        self.psf = kernel_for(optics, slices)
+        fine = kernel_for(optics, slices, self.options.upscale)
+        self.method = method_for(self.options.method, self.layout)(survey, fine, self.layout, estimated)
 
-    def cores(self, shape: Sequence[int], largest: int) -> list[int]:
-        return [core_size(length, largest, self.method.stride) for length in shape]
+    def lighting(self, frame: Any) -> tuple[np.ndarray | None, list[str]]:
+        """Each slice's gain, (Z, 1, 1), if a stack plainly flickers or bleaches; and notes for the user."""
+        if not self.layout.slices:
+            return None, []
+        planes = (frame[slice(z, z + 1), slice(None), slice(None)][0] for z in range(self.layout.slices))
+        return self.lighting_from(np.array([patch_means(plane) for plane in planes]))
 
-    def tiles(self, shape: Sequence[int], largest: int) -> list[Tile]:
-        return tiles(shape, self.cores(shape, largest), [self.method.halo] * 2, [self.method.stride] * 2)
+    def lighting_from(self, patches: np.ndarray) -> tuple[np.ndarray | None, list[str]]:
+        gains, faults = slice_gains(patches - self.no_light, is_hazy(self.psf.sum(axis=(1, 2))))
+        notes = [f"The slices were evened out for {fault}." for fault in faults]
+        return gains.astype(np.float32)[:, None, None] if faults else None, notes
 
-    def restore(self, pixels: np.ndarray, tile: Tile, threads: int) -> Layers:
+    def restore(self, pixels: np.ndarray, tile: Tile, threads: int, gains: np.ndarray | None = None) -> Layers:
         """The layers of a tile's core, from the pixels of its window."""
-        counts = finite(pixels)
-        defective = self.defects.clipped(pixels)
-        defective[hot_pixels(counts, self.psf, self.calibration)] = True
-        mend = defective.any()
+        counts, defective = finite(pixels), self.defects.clipped(pixels)
+        if gains is not None:
+            counts = self.no_light + (counts - self.no_light) / gains
+        for plane, mask in zip(*(part.reshape(-1, *counts.shape[-2:]) for part in (counts, defective)), strict=True):
+            mask[hot_pixels(plane, self.psf, self.calibration)] = True
+        mend, upscale = defective.any(), self.options.upscale
+        tile = tile.upscaled(upscale)
         layers = self.method(fill_in(counts, defective) if mend else counts, tile.window, threads)
         if mend:
-            layers["image"][defective] = counts[defective]
+            if upscale > 1:
+                counts, defective = repeated(counts), repeated(defective)
+            # A stack's haze is gathered back into its objects, so there a clipped count is only a lower bound.
+            for layer in map(layers.__getitem__, self.options.objects):
+                layer[defective] = np.maximum(layer, counts)[defective] if self.layout.slices else counts[defective]
         return {name: layer[tile.inner] for name, layer in layers.items()}

@@ -1,68 +1,112 @@
 """The Python interface: an array in, an array out."""
 
 import logging
-from math import prod
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_dask_array
 from numpy.typing import ArrayLike
 
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.layout import Layout, Optics, why_not_3d
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.options import Options
 from piddpm_runtime.plan import Plan
-from piddpm_runtime.survey import Survey, spread_over
-from piddpm_runtime.workers import Frame, restore_frames
+from piddpm_runtime.survey import Survey, stacked, surveyed_planes
+from piddpm_runtime.trust.checks import Checks, check
+from piddpm_runtime.workers import restore_array
 
 log = logging.getLogger("piddpm")
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """Arrays of the result's shape, in the input's counts."""
+
+    image: Any
+    std: Any = None  # With `uncertainty`: the standard deviation of the object about the image.
+    spread: Any = None  # With `samples`: the standard deviation of the draws.
+    draws: tuple[Any, ...] = ()  # With `save_draws`.
 
 
 class Restorer:
     """Restores image after image from one microscope. The keywords are the fields of `Options`.
 
-    `optics` is a `Microscope`, or the image of a point on the same pixel grid, or None to estimate the blur
-    from each image.
+    `optics` is a `Microscope`, or the image of a point on the same grid, or None to estimate the blur from each
+    image. With a z step or a 3D PSF, an image's last three axes are a (Z, Y, X) stack. Any other axes before
+    (Y, X) are a series, which shares one calibration: restore each channel by itself. A dask array stays lazy.
 
-    >>> restorer = Restorer(Microscope(na=1.4, emission_nm=520, pixel_um=0.065), threads=1)
+    >>> restorer = Restorer(Microscope(na=1.4, emission_nm=520, pixel_um=0.065), uncertainty=True)
     >>> restorer(np.full((20, 30), 100)).shape
+    (20, 30)
+    >>> restorer.run(np.full((20, 30), 100)).std.shape
     (20, 30)
     """
 
     def __init__(self, optics: Microscope | ArrayLike | None = None, **options: Any) -> None:
         self.options = Options(**options)
-        self.optics = optics if optics is None or isinstance(optics, Microscope) else kernel_from(np.asarray(optics))
-        if self.options.method == "pi-ddpm":
-            self.options.sampling(self.options.loaded_model().spec)
+        self.options.check_model()
+        self.optics: Optics | None = None
+        if optics is not None:
+            self.optics = optics if isinstance(optics, Microscope) else kernel_from(np.asarray(optics), None)
 
-    def __call__(self, image: ArrayLike) -> np.ndarray:
-        """The restored image: float32, of the same shape, in the same counts.
+    def __call__(self, image: ArrayLike) -> Any:
+        """The restored image: float32, in the same counts."""
+        return self.run(image).image
 
-        Axes before (Y, X) are a series, which shares one calibration. Restore each channel by itself.
-        """
-        image = _checked(np.asarray(image))
-        result = np.empty(image.shape, np.float32)
-        indices = list(np.ndindex(image.shape[:-2]))
-        surveyed = [image[indices[place]] for place in spread_over(len(indices), prod(image.shape[-2:]))]
-        plan = self._plan(Survey(np.stack(surveyed) if len(surveyed) > 1 else surveyed[0][None], self.options))
-        for note in restore_frames(plan, [Frame(image[index], {"image": result[index]}) for index in indices]):
+    def run(self, image: ArrayLike) -> Restoration:
+        """The restored image, with whatever else the options ask for."""
+        pixels = _checked(image)
+        slices = self._slices(pixels.shape)
+        make_plan = partial(_plan, self.options, self.optics, slices)
+        if is_dask_array(pixels):
+            from piddpm_runtime.lazy import lazy_layers
+
+            layers = lazy_layers(pixels, Layout.of(self.options, self.optics, slices), self.options, make_plan)
+        else:
+            layers, notes = restore_array(make_plan(stacked(surveyed_planes(pixels))), pixels)
+            for note in notes:
+                log.warning(note)
+        draws = tuple(layer for name, layer in layers.items() if name.startswith("draw"))
+        return Restoration(layers["image"], layers.get("std"), layers.get("spread"), draws)
+
+    def check(self, image: ArrayLike) -> Checks:
+        """Checks that need no ground truth, on the middle of the image, or of a series' middle frame."""
+        pixels = _checked(image)
+        slices = self._slices(pixels.shape)
+        plan = _plan(
+            self.options, self.optics, slices, stacked([np.asarray(plane) for plane in surveyed_planes(pixels)])
+        )
+        return check(plan, [pixels[tuple(n // 2 for n in pixels.shape[: -3 if slices else -2])]])
+
+    def _slices(self, shape: tuple[int, ...]) -> int | None:
+        deep = self.optics.z_step_um if isinstance(self.optics, Microscope) else np.ndim(self.optics) == 3
+        if not deep or len(shape) < 3:
+            return None
+        if note := why_not_3d(self.options, self.optics, shape[-3]):
             log.warning(note)
-        return result
-
-    def _plan(self, survey: Survey) -> Plan:
-        if self.optics is not None:
-            return Plan(survey, self.optics)
-        scope = survey.spectrum.likely_microscope()
-        log.info("The blur was estimated from the image: a cutoff of %.2f cycles per pixel.", scope.cutoff)
-        return Plan(survey, scope)
+        return None if note else shape[-3]
 
 
-def restore(image: ArrayLike, optics: Microscope | ArrayLike | None = None, **options: Any) -> np.ndarray:
-    """Restore one image or series. See `Restorer`."""
+def restore(image: ArrayLike, optics: Microscope | ArrayLike | None = None, **options: Any) -> Any:
+    """Restore one image, stack or series. See `Restorer`, whose `run` also returns the uncertainty and draws."""
     return Restorer(optics, **options)(image)
 
 
-def _checked(image: np.ndarray) -> np.ndarray:
+def _plan(options: Options, optics: Optics | None, slices: int | None, planes: np.ndarray) -> Plan:
+    survey = Survey(planes, options)
+    if optics is not None:
+        return Plan(survey, optics, slices)
+    scope = survey.spectrum.likely_microscope()
+    log.info("The blur was estimated from the image: a cutoff of %.2f cycles per pixel.", scope.cutoff)
+    return Plan(survey, scope, estimated=True)
+
+
+def _checked(given: ArrayLike) -> Any:
+    image: Any = given if is_dask_array(given) else np.asarray(given)
     if image.ndim < 2 or not image.size or image.dtype.kind not in "biuf":
         raise InputError(f"An image is an array of real numbers that ends in (Y, X), not {image.dtype} {image.shape}.")
     if image.ndim > 2 and image.shape[-1] <= 4 < image.shape[-3]:

@@ -39,5 +39,14 @@ def simulate(
     light *= photons / (light.max() or 1)
     if isinstance(optics, Microscope):
         optics = psf(optics, slices=2 * light.shape[-3] - 1 if optics.z_step_um and light.ndim > 2 else None)
-    blurred, camera = Blur(optics, light.shape[-optics.ndim :])(light), camera or Camera()
+    camera = camera or Camera()
+    if optics.ndim == 3:
+        # Empty slices beyond the ends keep the mirrored edges from adding haze of their own.
+        extra = len(optics) // 4 + 1
+        padded = np.pad(light, [(0, 0)] * (light.ndim - 3) + [(extra, extra), (0, 0), (0, 0)])
+        first = len(optics) // 2 - light.shape[-3] // 2
+        near = slice(max(first, 0), first + light.shape[-3])  # The stack collects all the light of its middle.
+        blurred = Blur(optics / optics[near].sum(), padded.shape[-3:])(padded)[..., extra:-extra, :, :]
+    else:
+        blurred = Blur(optics, light.shape[-2:])(light)
     return camera.expose(blurred + background, np.random.default_rng(seed)), camera.counts(light + background)

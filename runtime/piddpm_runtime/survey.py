@@ -1,7 +1,10 @@
 """What is measured once for an image or a whole series, before any tile is restored."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
+from math import isqrt, prod
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +22,23 @@ def spread_over(count: int, plane_pixels: int) -> list[int]:
     """Which of `count` planes to survey."""
     wanted = min(count, PLANES, max(PIXELS // plane_pixels, 1))
     return np.linspace(0, count - 1, wanted).round().astype(int).tolist()
+
+
+def middle(shape: Sequence[int], side: int) -> tuple[slice, ...]:
+    """The central part, at most `side` long on each axis."""
+    return tuple(slice(start := max(n - side, 0) // 2, min(start + side, n)) for n in shape)
+
+
+def surveyed_planes(image: Any) -> list[Any]:
+    """The planes of an array (..., Y, X) that stand for all of it."""
+    leading, region = image.shape[:-2], middle(image.shape[-2:], isqrt(PIXELS))
+    places = spread_over(prod(leading), prod(image.shape[-2:]))
+    return [image[*map(int, np.unravel_index(place, leading)), *region] for place in places]
+
+
+def stacked(planes: list[np.ndarray]) -> np.ndarray:
+    """A single plane, which may be very large, is not copied."""
+    return np.stack(planes) if len(planes) > 1 else planes[0][None]
 
 
 def finite(image: np.ndarray) -> np.ndarray:
@@ -55,15 +75,29 @@ class Survey:
         return self.calibration.floor - 3 * self.calibration.floor_variance**0.5
 
     @cached_property
-    def saturated_share(self) -> float:
-        return float(np.mean(self.planes >= self.defects.saturation)) if self.defects.saturation is not None else 0.0
+    def no_light(self) -> float:
+        """The camera's offset if known, or else where the noise line reaches zero, which lies a little below it."""
+        if self.options.offset is not None:
+            return self.options.offset
+        floor, variance, gain = astuple(self.calibration)
+        lowest = self.offset - 3 * (float(self.planes[:, ::4, ::4].mean()) - floor)  # Where the line is nearly flat.
+        return min(self.offset, max(floor - variance / gain, lowest)) if gain else min(self.offset, lowest)
+
+    @cached_property
+    def saturated_pixels(self) -> int:
+        return 0 if self.defects.saturation is None else int(np.count_nonzero(self.planes >= self.defects.saturation))
 
     @cached_property
     def mended(self) -> np.ndarray:
         """The middle of the planes with the most contrast, with clipped pixels filled in."""
-        middle = [slice(max(n - 512, 0) // 2, max(n - 512, 0) // 2 + 512) for n in self.planes.shape[1:]]
-        crops = fill_in(finite(self.planes[:, *middle]), self._clipped[:, *middle])
+        region = middle(self.planes.shape[1:], 512)
+        crops = fill_in(finite(self.planes[:, *region]), self._clipped[:, *region])
         return crops[np.argsort(-crops.std(axis=(1, 2)))[:3]]
+
+    @cached_property
+    def noise_variance(self) -> float:
+        """The mean over the planes that the spectrum comes from."""
+        return float(np.mean(self.calibration.sigma(self.mended - self.calibration.floor) ** 2))
 
     @cached_property
     def spectrum(self) -> Spectrum:

@@ -1,42 +1,69 @@
 """Running tiles on all cores, with only a few in memory at a time."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.methods import Layers
 from piddpm_runtime.options import SMALLEST_TILE
+from piddpm_runtime.parallel import in_order
 from piddpm_runtime.plan import Plan
 from piddpm_runtime.tiling import Region, Tile
 
 WHOLE_FRAME_PIXELS = 2**27  # Up to here a frame is read once, because a compressed plane cannot be read in part.
+SHARED_TILE_VOXELS = 2**22  # All cores work on one tile larger than this, so that memory holds only one.
 
-Result = TypeVar("Result")
+Progress = Callable[[int], object]  # Takes the count of pixels that has just been finished.
 
 
 class Frame(NamedTuple):
-    """One plane or stack: an array to read it from, and an array for each layer to write it to."""
+    """One plane or stack: an array to read it from, and an array for each layer to write it to.
+
+    Each finished tile leaves an empty file for each of `ledgers`, whose name starts with it, and is not done again.
+    """
 
     source: Any
     sinks: Mapping[str, Any]
+    ledgers: tuple[Path, ...] = ()
+
+    def remaining(self, tiles: list[Tile]) -> list[Tile]:
+        return [tile for tile in tiles if not (self.ledgers and all(map(Path.exists, self._entries(tile))))]
+
+    def store(self, tile: Tile, layers: Layers, upscale: int) -> list[str]:
+        """Write a tile's layers. Returns notes for the user."""
+        notes = []
+        for name, layer in layers.items():
+            dtype = self.sinks[name].dtype
+            if dtype.kind == "u":
+                rounded = np.rint(layer, dtype=np.float32)
+                layer = rounded.clip(0, np.iinfo(dtype).max)
+                if (layer != rounded).any():
+                    notes.append(f"Some values lie outside {dtype}, and were clipped. float32 keeps them.")
+            self.sinks[name][tile.upscaled(upscale).core] = layer
+        for entry in self._entries(tile):
+            entry.touch()
+        return notes
+
+    def _entries(self, tile: Tile) -> list[Path]:
+        place = "-".join(f"{side.start}_{side.stop}" for side in tile.core)
+        return [ledger.with_name(f"{ledger.name}-{place}") for ledger in self.ledgers]
 
 
-def restore_frames(plan: Plan, frames: Sequence[Frame], progress: Callable[[int], object] | None = None) -> list[str]:
-    """Restore frames of one shape, calling `progress` with each tile's count of pixels. Returns notes for the user."""
-    largest, done, notes = plan.options.tile, 0, []
-
-    def advance(pixels: int) -> None:
-        nonlocal done
-        done += pixels
-        if progress:
-            progress(pixels)
-
+def restore_frames(plan: Plan, frames: Sequence[Frame], progress: Progress = lambda pixels: None) -> list[str]:
+    """Restore frames of one shape. Returns notes for the user."""
+    largest, notes = plan.options.tile, []
     while True:
+        done = 0
         try:
-            _restore_tiles(plan, frames, plan.tiles(frames[0].source.shape, largest), advance)
+            for pixels, found in _restore_tiles(plan, frames, plan.layout.tiles(frames[0].source.shape, largest)):
+                done += pixels
+                notes += [note for note in dict.fromkeys(found) if note not in notes]
+                progress(pixels)
             return notes
         except MemoryError:
             largest = min(largest, max(frames[0].source.shape[-2:])) // 2
@@ -45,47 +72,39 @@ def restore_frames(plan: Plan, frames: Sequence[Frame], progress: Callable[[int]
                     "There is not enough memory for even the smallest tile. Close other programs."
                 ) from None
             notes = [f"Memory ran out, so tiles were made smaller: {largest} pixels."]
-            advance(-done)
+            progress(-done)
 
 
-def in_order(tasks: Iterable[Callable[[], Result]], workers: int) -> Iterator[Result]:
-    """Each task's result. Tasks are drawn only a little ahead, and an error or Ctrl-C drops those that wait."""
-    if workers == 1:
-        yield from (task() for task in tasks)
-        return
-    pool = ThreadPoolExecutor(workers)
-    running: deque[Future[Result]] = deque()
-    try:
-        for task in tasks:
-            running.append(pool.submit(task))
-            if len(running) > 2 * workers:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+def restore_array(plan: Plan, image: np.ndarray) -> tuple[Layers, list[str]]:
+    """The layers of an array whose last axes are a frame, and notes for the user."""
+    shape = (*image.shape[:-2], *(length * plan.options.upscale for length in image.shape[-2:]))
+    layers = {name: np.empty(shape, np.float32) for name in plan.options.layers}
+    indices = np.ndindex(image.shape[: -3 if plan.layout.slices else -2])
+    frames = [Frame(image[index], {name: layer[index] for name, layer in layers.items()}) for index in indices]
+    return layers, restore_frames(plan, frames)
 
 
 def pixel_count(region: Region) -> int:
     return prod(side.stop - side.start for side in region)
 
 
-def _restore_tiles(plan: Plan, frames: Sequence[Frame], tiles: list[Tile], progress: Callable[[int], None]) -> None:
-    # A tile on each core is faster than all cores on each tile. Cores that are left over share the network.
-    workers = min(plan.options.cores, len(frames) * len(tiles))
+def _restore_tiles(plan: Plan, frames: Sequence[Frame], tiles: list[Tile]) -> Iterator[tuple[int, list[str]]]:
+    # A tile on each core is faster than all cores on each tile. Cores that are left over share a tile's work.
+    large = plan.layout.slices and pixel_count(tiles[0].window) > SHARED_TILE_VOXELS
+    workers = 1 if large else min(plan.options.cores, len(frames) * len(tiles))
     threads = plan.options.cores // workers
 
     def tasks() -> Iterator[Callable]:
         for frame in frames:
-            shape = frame.source.shape
-            source = frame.source[tuple(map(slice, shape))] if prod(shape) <= WHOLE_FRAME_PIXELS else frame.source
-            for tile in tiles:
-                yield partial(restore, frame, source[tile.window], tile)
+            if remaining := frame.remaining(tiles):
+                shape = frame.source.shape
+                source = frame.source[tuple(map(slice, shape))] if prod(shape) <= WHOLE_FRAME_PIXELS else frame.source
+                lighting = plan.lighting(source)
+                for tile in remaining:
+                    yield partial(restore, frame, source[tile.window], tile, *lighting)
 
-    def restore(frame: Frame, pixels: Any, tile: Tile) -> tuple:
-        return frame, tile, plan.restore(pixels, tile, threads)
+    def restore(frame: Frame, pixels: np.ndarray, tile: Tile, gains: np.ndarray | None, notes: list[str]) -> tuple:
+        return frame, tile, plan.restore(pixels, tile, threads, gains), notes
 
-    for frame, tile, layers in in_order(tasks(), workers):
-        for name, layer in layers.items():
-            frame.sinks[name][tile.core] = layer
-        progress(pixel_count(tile.core))
+    for frame, tile, layers, notes in in_order(tasks(), workers):
+        yield pixel_count(tile.core), notes + frame.store(tile, layers, plan.options.upscale)

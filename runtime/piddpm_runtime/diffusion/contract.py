@@ -15,7 +15,8 @@ FORMAT_VERSION = 1
 INPUTS = ("state", "features", "alpha_bar", "optics")
 OUTPUTS = ("prediction", "log_variance")
 
-# Takes INPUTS, shaped (N, 1, Y, X), (N, C, Y, X), (N,) and (N, 2). Returns OUTPUTS, each (N, 1, Y, X).
+# Takes INPUTS, shaped (N, 1, Y, X), (N, C, Y, X), (N,) and (N, K). Returns OUTPUTS, each shaped like the state,
+# whose grid is `upscale` times finer than the features'.
 Network: TypeAlias = Callable[[Array, Array, Array, Array], tuple[Array, Array]]
 
 
@@ -82,6 +83,6 @@ class ModelSpec:
             spec = cls(**values | parts | {"wiener_levels": tuple(values["wiener_levels"])})
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{source} has a damaged description ({error!r}). Export it again.") from error
-        if (spec.slices, spec.upscale, spec.normalisation) != (cls.slices, cls.upscale, cls.normalisation):
+        if (spec.slices, spec.upscale) not in ((1, 1), (1, 2), (5, 1)) or spec.normalisation != cls.normalisation:
             raise InputError(f"{source} needs slices, upscaling or units that this release lacks. Upgrade piddpm.")
         return spec

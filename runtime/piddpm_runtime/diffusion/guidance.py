@@ -1,7 +1,7 @@
 """Steps that pull the reverse loop toward the measured image, or toward a regulariser's minimum."""
 
 from piddpm_runtime.arrays import TINY, Array, namespace
-from piddpm_runtime.diffusion.observation import Observation, smoothing
+from piddpm_runtime.diffusion.observation import Filters, Observation, smoothing
 from piddpm_runtime.optics.blur import Blur
 
 REACH = 16.0  # Pixels over which a guidance of 1 pools the misfit.
@@ -15,16 +15,16 @@ class DataStep:
     fewer pixels, which fits the image more closely and lets more of its noise in.
     """
 
-    def __init__(self, observation: Observation, strength: float) -> None:
-        self._observation, self._blur = observation, observation.filters.blur
-        self._pooling = smoothing(self._blur.basis.frequency_squared, REACH / strength) * self._blur.transfer
-        pooled = self._blur.basis.filter(observation.scale, self._pooling)
+    def __init__(self, observation: Observation, filters: Filters, strength: float) -> None:
+        self._observation, self._filters, self._basis = observation, filters, filters.blur.basis
+        self._pooling = smoothing(self._basis.frequency_squared, REACH / strength) * filters.blur.transfer
+        scale = filters.to_image_grid(observation.scale)
         # The second term stands in where rounding, beside something far brighter, leaves nothing of the first.
-        self._share = namespace(pooled).maximum(pooled, 0.01 * observation.scale)
+        self._share = namespace(scale).maximum(self._basis.filter(scale, self._pooling), 0.01 * scale)
 
     def __call__(self, clean: Array) -> Array:
-        misfit = self._observation.image - self._blur(self._observation.signal(clean))
-        return clean + self._blur.basis.filter_adjoint(misfit / self._share, self._pooling)
+        misfit = self._observation.image - self._filters.image_of(self._observation.signal(clean))
+        return clean + self._filters.to_result_grid(self._basis.filter_adjoint(misfit / self._share, self._pooling))
 
 
 def physics_gradient(misfit: Array, blur: Blur, norm: int) -> Array:

@@ -1,37 +1,50 @@
 """The guided reverse loop: from noise to an object that explains the image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 from piddpm_runtime.arrays import Array, constant, namespace
 from piddpm_runtime.diffusion.contract import ModelSpec, Network, Sampling
 from piddpm_runtime.diffusion.guidance import REGULARISERS, DataStep, physics_gradient, physics_weight
 from piddpm_runtime.diffusion.observation import Observation
+from piddpm_runtime.optics.blur import Blur
 
 
-def mean_of_draws(
+class Draw(NamedTuple):
+    """One run of the loop, in the observation's local units."""
+
+    clean: Array
+    log_variance: Array  # From the first step: that of the object about its posterior mean.
+
+
+def draws(
     network: Network, spec: ModelSpec, sampling: Sampling, observation: Observation, noise: Callable[[int, int], Array]
-) -> Array:
-    """The restored images in counts. `noise(draw, step)` gives standard normal noise of the images' shape."""
-    draws = (reverse_loop(network, spec, sampling, observation, partial(noise, i)) for i in range(sampling.samples))
-    return observation.counts(sum(draws) / sampling.samples)
+) -> Iterator[Draw]:
+    """`noise(draw, step)` gives standard normal noise of the result's shape."""
+    return (reverse_loop(network, spec, sampling, observation, partial(noise, i)) for i in range(sampling.samples))
 
 
 def reverse_loop(
     network: Network, spec: ModelSpec, sampling: Sampling, observation: Observation, noise: Callable[[int], Array]
-) -> Array:
-    """One draw by ancestral sampling, in the observation's local units."""
-    levels = spec.schedule.levels(sampling.steps)
-    data_step = DataStep(observation, sampling.guidance) if sampling.guidance and spec.predicts == "clean" else None
+) -> Draw:
+    """Ancestral sampling."""
+    levels, filters = spec.schedule.levels(sampling.steps), observation.filters if sampling.guidance else None
+    data_step = DataStep(observation, filters, sampling.guidance) if filters and spec.predicts == "clean" else None
     # With ᾱ = 0 neither the network nor the step uses the state, so no noise is drawn for it.
-    state = noise(0) if levels[0] else namespace(observation.image).zeros_like(observation.image)
+    state = noise(0) if levels[0] else namespace(observation.scale).zeros_like(observation.scale)
     for step, (alpha_bar, next_alpha_bar) in enumerate(pairwise(levels), start=1):
         times = constant([alpha_bar] * state.shape[0], state)
-        prediction, _ = network(state, observation.features, times, observation.optics)
+        prediction, log_variance = network(state, observation.features, times, observation.optics)
+        if step == 1:
+            first_log_variance = log_variance
         if spec.predicts == "noise":
-            if sampling.guidance and spec.learned_nu:
-                prediction = _with_explicit_gradient(prediction, state, alpha_bar, spec, sampling, observation)
+            if filters and spec.learned_nu:
+                swap = _gradient_swap(
+                    prediction, state, alpha_bar, spec.norm, sampling.guidance, observation, filters.blur
+                )
+                prediction = prediction + physics_weight(spec.learned_nu, alpha_bar) * swap
             clean = (state - (1 - alpha_bar) ** 0.5 * prediction) / alpha_bar**0.5
         else:
             clean = data_step(prediction) if data_step else prediction
@@ -39,7 +52,7 @@ def reverse_loop(
         if sampling.regulariser_weight:
             gradient = REGULARISERS[sampling.regulariser](observation.signal(state, next_alpha_bar))
             state = state - sampling.regulariser_weight * gradient
-    return state
+    return Draw(state, first_log_variance)
 
 
 def ddpm_step(state: Array, clean: Array, alpha_bar: float, next_alpha_bar: float, noise: Array) -> Array:
@@ -50,12 +63,10 @@ def ddpm_step(state: Array, clean: Array, alpha_bar: float, next_alpha_bar: floa
     return mean + (share * (1 - next_alpha_bar)) ** 0.5 * noise
 
 
-def _with_explicit_gradient(
-    noise: Array, state: Array, alpha_bar: float, spec: ModelSpec, sampling: Sampling, observation: Observation
+def _gradient_swap(
+    noise: Array, state: Array, alpha_bar: float, norm: int, strength: float, observation: Observation, blur: Blur
 ) -> Array:
-    """Swap the physics gradient that the network has learned for the one against the measured image."""
-    blur = observation.filters.blur
-    learned = physics_gradient(blur((1 - alpha_bar) ** 0.5 * noise), blur, spec.norm)  # To first order in ν.
+    """The physics gradient against the measured image, less the one that the network has learned."""
+    learned = physics_gradient(blur((1 - alpha_bar) ** 0.5 * noise), blur, norm)  # To first order in ν.
     misfit = blur(observation.signal(state, alpha_bar)) - alpha_bar**0.5 * observation.image
-    explicit = physics_gradient(misfit / observation.scale, blur, spec.norm)
-    return noise + physics_weight(spec.learned_nu, alpha_bar) * (sampling.guidance * explicit - learned)
+    return strength * physics_gradient(misfit / observation.scale, blur, norm) - learned

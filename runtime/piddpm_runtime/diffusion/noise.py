@@ -5,8 +5,8 @@ import numpy as np
 BLOCK = 64
 
 
-def positional_noise(seed: int, window: tuple[slice, ...], draw: int, step: int) -> np.ndarray:
-    """Standard normal float32 noise, (1, 1, Y, X), for a window of the image.
+def positional_noise(seed: int, window: tuple[slice, ...], z: int, draw: int, step: int) -> np.ndarray:
+    """Standard normal float32 noise, (1, 1, Y, X), for a window of slice `z`.
 
     Each odd draw has the opposite noise of the draw before it. Every draw is still a fair one, and the mean
     of a few lies much nearer to the posterior mean than that of independent draws.
@@ -14,7 +14,7 @@ def positional_noise(seed: int, window: tuple[slice, ...], draw: int, step: int)
     rows, columns = (range(side.start // BLOCK, -(-side.stop // BLOCK)) for side in window)
     blocks = [
         [
-            np.random.default_rng((seed, draw // 2, step, y, x)).standard_normal((BLOCK, BLOCK), np.float32)
+            np.random.default_rng((seed, draw // 2, step, z, y, x)).standard_normal((BLOCK, BLOCK), np.float32)
             for x in columns
         ]
         for y in rows

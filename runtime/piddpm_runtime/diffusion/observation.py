@@ -6,11 +6,11 @@ units nor the rest of the field change the result.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from math import pi
 
 from piddpm_runtime.arrays import TINY, Array, namespace
+from piddpm_runtime.optics.binning import binned, coarse_psf, interpolated, repeated
 from piddpm_runtime.optics.blur import Blur
 from piddpm_runtime.optics.calibration import Calibration
 
@@ -34,7 +34,10 @@ class Filters:
     to bold. The network chooses among them pixel by pixel. With none, it is told nothing about the PSF.
     """
 
-    def __init__(self, blur: Blur, wiener_levels: tuple[float, ...]) -> None:
+    def __init__(self, psf: Array, shape: tuple[int, ...], wiener_levels: tuple[float, ...], upscale: int = 1) -> None:
+        """`psf` is on the result's grid, and `shape` is the image's."""
+        self.fine = Blur(psf, tuple(2 * n for n in shape)) if upscale == 2 else None
+        blur = Blur(coarse_psf(psf) if self.fine else psf, shape)
         xp, f2 = namespace(blur.psf), blur.basis.frequency_squared
         self.blur = blur
         self.centre = xp.exp(xp.clip(-2 * (pi * CENTRE_SIGMA) ** 2 * f2, min=-30))
@@ -46,6 +49,16 @@ class Filters:
         peakedness = 4 * (xp.max(blur.psf, axis=(-2, -1), keepdims=True) / energy - 2)
         self.optics = xp.reshape(xp.concat([width, peakedness], axis=-1), (-1, OPTICS_FEATURES)) * bool(wieners)
 
+    def image_of(self, signal: Array) -> Array:
+        """The noiseless image of an object on the result's grid."""
+        return binned(self.fine(signal)) if self.fine else self.blur(signal)
+
+    def to_image_grid(self, values: Array) -> Array:
+        return binned(values) if self.fine else values
+
+    def to_result_grid(self, values: Array) -> Array:
+        return repeated(values) if self.fine else values
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -53,11 +66,12 @@ class Observation:
 
     image: Array
     floor: Array
-    centre: Array
+    centre: Array  # This and the scale lie on the result's grid.
     scale: Array
     sigma: Array
     features: Array  # (N, channels, Y, X), the network's input.
-    filters: Filters
+    optics: Array  # (N, values), which it is also told.
+    filters: Filters | None = None  # None for a slice of a stack, whose physics spans other slices.
 
     def normalise(self, counts: Array) -> Array:
         return (counts - self.floor - self.centre) / self.scale
@@ -68,11 +82,6 @@ class Observation:
     def signal(self, state: Array, alpha_bar: float = 1.0) -> Array:
         """A diffusion state in counts above the floor, of which √ᾱ times the object is left."""
         return alpha_bar**0.5 * self.centre + self.scale * state
-
-    @cached_property
-    def optics(self) -> Array:
-        """(N, OPTICS_FEATURES): the PSF's width and shape."""
-        return namespace(self.image).broadcast_to(self.filters.optics, (self.image.shape[0], OPTICS_FEATURES))
 
 
 def observe(counts: Array, calibration: Calibration, filters: Filters) -> Observation:
@@ -91,4 +100,7 @@ def observe(counts: Array, calibration: Calibration, filters: Filters) -> Observ
         4 * xp.tanh(centre / (4 * scale)),
         *(band / scale for band in bands),
     ]
-    return Observation(image, calibration.floor, centre, scale, sigma, xp.concat(features, axis=1), filters)
+    if filters.fine:
+        centre, scale = interpolated(centre), interpolated(scale)
+    optics = xp.broadcast_to(filters.optics, (image.shape[0], OPTICS_FEATURES))
+    return Observation(image, calibration.floor, centre, scale, sigma, xp.concat(features, axis=1), optics, filters)

@@ -57,6 +57,10 @@ class View:
         free = (length for length, place in zip(self.array.shape, self.index, strict=False) if place is None)
         return (*free, *self.array.shape[-2:])
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.array.dtype
+
     def __getitem__(self, region: Region) -> np.ndarray:
         if None not in self.index:
             return np.asarray(self.array[*self.index, *region])

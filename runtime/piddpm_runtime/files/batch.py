@@ -3,17 +3,19 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
+from piddpm_runtime.cluster import Cluster
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.request import TIFF_SUFFIXES, Request, layer_path
+from piddpm_runtime.files.request import TIFF_SUFFIXES, Request, is_store
 from piddpm_runtime.files.restoring import Outcome, Progress, restore_file
 from piddpm_runtime.io.files import image_name, remove_partials
-from piddpm_runtime.io.readers import is_image
-from piddpm_runtime.workers import in_order
+from piddpm_runtime.io.readers import is_image, open_image
+from piddpm_runtime.parallel import in_order
 
 SMALL_FILE_BYTES = 2**20  # Files up to this size have too few tiles to share out, so each core takes its own.
 OTHER_PICTURES = (".jpg", ".jpeg", ".bmp", ".gif", ".h5", ".npy")
@@ -22,9 +24,12 @@ OTHER_PICTURES = (".jpg", ".jpeg", ".bmp", ".gif", ".h5", ".npy")
 def pair_with_results(inputs: Sequence[Path], output: Path) -> list[tuple[Path, Path]]:
     """Each image with its own result file. Folders are searched with their subfolders, which the results keep."""
     found = {file.resolve(): (file, folder) for path in inputs for file, folder in images_in(path, skip=output)}
+    found = {path: found[path] for path in _one_of_each_set(list(found))}
     if is_image(output) or output.suffix.lower() in OTHER_PICTURES:
-        if output.suffix.lower() not in TIFF_SUFFIXES:
-            raise InputError(f"Results are OME-TIFF, so {output} must end in .tif, or be a folder.")
+        if output.suffix.lower() not in TIFF_SUFFIXES and not is_store(output):
+            raise InputError(
+                f"Results are OME-TIFF or OME-Zarr, so {output} must end in .tif or .zarr, or be a folder."
+            )
         if len(found) > 1:
             raise InputError(f"There are {len(found)} images, but {output} is one file. Give a folder.")
         return [(file, output) for file, _ in found.values()]
@@ -64,24 +69,39 @@ def images_in(path: Path, skip: Path | None = None) -> list[tuple[Path, Path]]:
 
 
 def restore_files(
-    pairs: Sequence[tuple[Path, Path]], request: Request, progress: Progress = lambda share: None
+    pairs: Sequence[tuple[Path, Path]],
+    request: Request,
+    progress: Progress = lambda share: None,
+    cluster: Cluster | None = None,
 ) -> Iterator[Outcome]:
-    """Restore each (input, result) pair, in order. A file's failure is its outcome's `error`."""
-    written = [layer_path(result, layer) for _, result in pairs for layer in request.options.layers]
+    """Restore each (input, result) pair. A file's failure is its outcome's `error`."""
+    written = [path for _, result in pairs for path in request.paths(result)]
     _refuse_clashes([source for source, _ in pairs], written)
     remove_partials(written)
+    if cluster and not is_store(pairs[0][1]):  # One process writes a TIFF, so there a worker takes a whole file.
+        each = replace(request, options=replace(request.options, threads=1))
+        yield from cluster.run(
+            (partial(attempt, source.absolute(), result.absolute(), each),) for source, result in pairs
+        )
+        return
     cores = request.options.cores
     for small, group in groupby(pairs, lambda pair: pair[0].is_file() and pair[0].stat().st_size <= SMALL_FILE_BYTES):
         members = list(group)
         workers = min(cores, len(members)) if small else 1
         each = replace(request, options=replace(request.options, threads=cores // workers))
-        tasks: list[Callable[[], Outcome]] = [partial(attempt, *pair, each, progress) for pair in members]
+        tasks: list[Callable[[], Outcome]] = [partial(attempt, *pair, each, progress, cluster) for pair in members]
         yield from in_order(tasks, workers)
 
 
-def attempt(source: Path, result: Path, request: Request, progress: Progress = lambda share: None) -> Outcome:
+def attempt(
+    source: Path,
+    result: Path,
+    request: Request,
+    progress: Progress = lambda share: None,
+    cluster: Cluster | None = None,
+) -> Outcome:
     try:
-        return restore_file(source, result, request, progress)
+        return restore_file(source, result, request, progress, cluster)
     except InputError as error:
         return Outcome(source, result, error=str(error))
     except OSError as error:
@@ -90,12 +110,25 @@ def attempt(source: Path, result: Path, request: Request, progress: Progress = l
         return Outcome(source, result, error=f"{source}: there is not enough memory. Try a smaller --tile.")
 
 
+def _one_of_each_set(files: list[Path]) -> Iterator[Path]:
+    """Micro-Manager and OME-TIFF spread one image over several files, any of which opens it all."""
+    covered: set[Path] = set()
+    for file in files:
+        if file not in covered:
+            yield file
+            if len(files) > 1 and file.suffix.lower() in TIFF_SUFFIXES:
+                with suppress(InputError), open_image(file) as scenes:  # A bad file is reported in its turn.
+                    covered.update(part.resolve() for scene in scenes for part in scene.files)
+
+
 def _refuse_clashes(sources: list[Path], written: list[Path]) -> None:
     inputs = {str(source.resolve()).casefold() for source in sources}
     counts = Counter(str(path.resolve()).casefold() for path in written)
     for path in written:
         key = str(path.resolve()).casefold()
-        if key in inputs and path.exists():
+        if path.exists() and key in inputs:
             raise InputError(f"The result {path} would replace an input. Give another folder or name.")
+        if any(is_store(folder) and str(folder).casefold() in inputs for folder in path.resolve().parents):
+            raise InputError(f"The result {path} would lie inside an input. Give another folder.")
         if counts[key] > 1:
             raise InputError(f"Two inputs would share the result {path}. Restore them into separate folders.")

@@ -72,6 +72,10 @@ class ChannelOptics:
         unusable = ["excitation_nm"] if self.instrument == "two-photon" and "excitation_nm" not in self.values else []
         return [] if "psf" in self.values else [name for name in NEEDED if name not in self.values] + unusable
 
+    @property
+    def estimated(self) -> bool:
+        return "cutoff" in self.values
+
     def microscope(self) -> Microscope:
         """The stated optics, which must be complete."""
         if self.missing:
@@ -87,17 +91,17 @@ class ChannelOptics:
         spacing = (self.values.get("z_step_um"), self.values.get("pixel_um"))
         return read_psf(Path(self.values["psf"]), *spacing, ndim)
 
-    def resolve(self, spectrum: Spectrum) -> Microscope | np.ndarray:
+    def resolve(self, spectrum: Spectrum, stack: bool = False) -> Microscope | np.ndarray:
         """The optics to restore with, once they have been held against the image."""
         if "psf" in self.values:
-            return self.stated()
+            return self.stated(3 if stack else 2)
         flagged = all(self.sources.get(name) == "flag" for name in NEEDED)
         if self.deconvolved:
             self.notes.append("The file says that it is deconvolved already. Restore the raw image if you have it.")
         if (self.deconvolved or self.instrument in NOT_FROM_OPTICS) and not flagged:
             return self._estimate(spectrum.likely_microscope(lowest=self._cutoff_bounds()[0]), "")
         if self.missing:
-            scope = spectrum.likely_microscope(*self._cutoff_bounds(), self.values.get("modality"))
+            scope = spectrum.likely_microscope(*self._cutoff_bounds())
             return self._estimate(scope, f" To use the true optics, give {', '.join(map(flag_for, self.missing))}.")
         scope = self.microscope()
         if spectrum.is_sharper_than(scope):
@@ -117,7 +121,7 @@ class ChannelOptics:
         return {name: {"value": value, "source": self.sources[name]} for name, value in plain.items()}
 
     def _estimate(self, scope: Microscope, advice: str) -> Microscope:
-        self.set({"cutoff": round(scope.cutoff, 4), "psf_shape": scope.modality}, "estimate")
+        self.set({"cutoff": round(scope.cutoff, 4)}, "estimate")
         self.notes.append(
             f"The blur was estimated from the image: detail down to {1 / scope.cutoff:.1f} pixels.{advice}"
         )

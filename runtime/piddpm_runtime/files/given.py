@@ -61,7 +61,7 @@ def _parse(flag: Flag, texts: list[str], where: str, folder: Path = Path()) -> t
         raise InputError(f"{where} must be widefield or confocal, not {texts[0]!r}.")
     for value in values if flag.field in LIMITS else ():
         check_limits(flag.field, value, where)
-    return tuple(folder / value for value in values) if flag.parse is Path else values
+    return tuple((folder / value).absolute() for value in values) if flag.parse is Path else values
 
 
 def _from_yaml(path: Path) -> Given:

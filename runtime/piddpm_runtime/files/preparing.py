@@ -1,7 +1,7 @@
 """From a scene and a request to a plan for each channel, and a description of the result."""
 
 from dataclasses import asdict, dataclass, replace
-from math import prod
+from math import isqrt, prod
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,16 @@ from piddpm_runtime.files.channels import ChannelOptics, for_channel
 from piddpm_runtime.files.request import Request
 from piddpm_runtime.io.ome_tiff import Blank
 from piddpm_runtime.io.scene import Channel, Scene
+from piddpm_runtime.layout import largest_tile, why_not_3d
 from piddpm_runtime.options import Options
 from piddpm_runtime.plan import Plan
-from piddpm_runtime.survey import PIXELS, Survey, spread_over
+from piddpm_runtime.stacks.blur import MOST_SLICES
+from piddpm_runtime.survey import PIXELS, Survey, middle, spread_over, stacked
+from piddpm_runtime.trust.checks import check
+from piddpm_runtime.trust.report import Section
 
 CAMERA = ("gain", "offset", "read_noise")
+THIN_LIGHT = ("TIRF", "light sheet")  # They light one plane at a time, so a stack of them is not a widefield's.
 
 
 @dataclass
@@ -24,9 +29,15 @@ class PreparedChannel:
     index: int
     optics: ChannelOptics
     plan: Plan | None  # None passes the channel through.
+    section: Section | None = None  # Its checks, if they were asked for.
+
+    @property
+    def stacks(self) -> bool:
+        return bool(self.plan and self.plan.layout.slices)
 
     def record(self) -> dict[str, Any]:
         found = {"noise": asdict(self.plan.calibration), "settings": self.plan.method.settings()} if self.plan else {}
+        found |= {"checks": self.section.checks.summary()} if self.section else {}
         return {"input_channel": self.index, "optics": self.optics.record(), **found, "notes": self.optics.notes}
 
 
@@ -34,41 +45,87 @@ def prepare(scene: Scene, request: Request) -> list[PreparedChannel]:
     count = len(scene.channels)
     chosen = request.chosen_channels(count)
     optics = [ChannelOptics.of(scene, index, for_channel(request.given, index, count, chosen)) for index in chosen]
-    return [_prepare_channel(scene, index, found, request.options) for index, found in zip(chosen, optics, strict=True)]
+    return [_prepare_channel(scene, index, found, request) for index, found in zip(chosen, optics, strict=True)]
+
+
+def scene_tile(scene: Scene, options: Options) -> int:
+    """The largest tile, which all channels share so that their tiles and a store's chunks coincide."""
+    return largest_tile(options.tile, min(scene.size("Z"), MOST_SLICES) if "Z" in scene.axes else None)
 
 
 def survey_channel(scene: Scene, index: int, optics: ChannelOptics, options: Options) -> Survey:
-    indices, side = frame_indices(scene, index), round(PIXELS**0.5)
-    region = tuple(slice(max(n - side, 0) // 2, max(n - side, 0) // 2 + side) for n in scene.pixels.shape[-2:])
-    places = spread_over(len(indices), prod(scene.pixels.shape[-2:]))
-    planes = [View(scene.pixels, indices[place])[region] for place in places]
+    indices, shape = frame_indices(scene, index), scene.pixels.shape[-2:]
+    planes = [
+        View(scene.pixels, indices[place])[middle(shape, isqrt(PIXELS))]
+        for place in spread_over(len(indices), prod(shape))
+    ]
     camera = {name: optics.values[name] for name in CAMERA if name in optics.values and getattr(options, name) is None}
-    return Survey(np.stack(planes) if len(planes) > 1 else planes[0][None], replace(options, **camera))
+    return Survey(stacked(planes), replace(options, tile=scene_tile(scene, options), **camera))
 
 
-def _prepare_channel(scene: Scene, index: int, optics: ChannelOptics, options: Options) -> PreparedChannel:
+def _prepare_channel(scene: Scene, index: int, optics: ChannelOptics, request: Request) -> PreparedChannel:
     if optics.instrument == "transmitted light":
         optics.notes.append("Transmitted light is not fluorescence, so it is passed through unchanged.")
         return PreparedChannel(index, optics, None)
-    survey = survey_channel(scene, index, optics, options)
-    resolved = optics.resolve(survey.spectrum)
-    if survey.saturated_share:
-        optics.notes.append(f"{survey.saturated_share:.2g} of the pixels are saturated, and are left as they are.")
-    if "Z" in scene.axes:
-        optics.notes.append("The slices are restored one by one.")
-    return PreparedChannel(index, optics, Plan(survey, resolved))
+    survey, slices = survey_channel(scene, index, optics, request.options), scene.size("Z")
+    resolved = optics.resolve(survey.spectrum, stack=slices > 1)
+    if survey.saturated_pixels > 3:
+        optics.notes.append(
+            f"{survey.saturated_pixels / survey.planes.size:.2%} of the pixels are saturated, and cannot be restored."
+        )
+    note = why_not_3d(request.options, None if optics.estimated else resolved, slices) if slices > 1 else None
+    if slices > 1 and optics.instrument in THIN_LIGHT:
+        note = "The slices are restored one by one, because each is lit by itself."
+    optics.notes += [note] if note else []
+    depth = slices if slices > 1 and not note else None
+    channel = PreparedChannel(index, optics, Plan(survey, resolved, depth, optics.estimated))
+    if request.check or request.report:
+        # A report shows the uncertainty, whether or not it is also written.
+        unsure = request.report and request.options.has_uncertainty
+        survey.options = replace(survey.options, uncertainty=unsure, save_draws=False)
+        channel.section = _section(scene, channel, Plan(survey, resolved, depth, optics.estimated))
+        optics.notes.append(str(channel.section.checks))
+    return channel
+
+
+def _section(scene: Scene, channel: PreparedChannel, plan: Plan) -> Section:
+    """Checks on the middle stack, or on a few planes spread over the series."""
+    indices = frame_indices(scene, channel.index, channel.stacks)
+    chosen = (
+        [indices[len(indices) // 2]] if channel.stacks else [indices[place] for place in spread_over(len(indices), 1)]
+    )
+    checks = check(plan, [View(scene.pixels, index) for index in chosen], channel.optics.values.get("pixel_um"))
+    labels = [
+        " ".join(
+            f"{axis}={z if place is None else place}"
+            for axis, place in zip(scene.axes, index, strict=False)
+            if axis != "C"
+        )
+        for index in chosen
+        for z in range(plan.layout.slices or 1)
+    ]
+    title = scene.channels[channel.index].name or f"channel {channel.index}"
+    return Section(title, checks, channel.record(), labels, scene.pixels.shape, channel.stacks)
 
 
 def result_scene(scene: Scene, prepared: list[PreparedChannel], request: Request, provenance: dict[str, Any]) -> Scene:
     """The blank scene that will hold the result."""
-    sizes = {axis: scene.size(axis) for axis in scene.axes} | ({"C": len(prepared)} if "C" in scene.axes else {})
-    values = prepared[0].optics.values
-    record = {"version": __version__, "command": "restore", **provenance, "method": request.options.method}
+    upscale, values = request.options.upscale, prepared[0].optics.values
+    sizes = [
+        len(prepared) if axis == "C" else scene.size(axis) * (upscale if axis in "YX" else 1) for axis in scene.axes
+    ]
+    record = {
+        "version": __version__,
+        "command": "restore",
+        **provenance,
+        "method": request.options.method,
+        "upscale": upscale,
+    }
     return replace(
         scene,
-        pixels=Blank(tuple(sizes.values()), np.dtype(request.dtype)),
+        pixels=Blank(tuple(sizes), np.dtype(request.dtype)),
         channels=tuple(described(scene.channels[channel.index], channel.optics) for channel in prepared),
-        pixel_um=values.get("pixel_um"),
+        pixel_um=values["pixel_um"] / upscale if "pixel_um" in values else None,
         z_step_um=values.get("z_step_um") if "Z" in scene.axes else None,
         record=record | {"channels": [channel.record() for channel in prepared]},
     )

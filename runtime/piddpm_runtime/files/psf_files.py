@@ -22,6 +22,7 @@ def _read(path: Path, changed: int, spacing: tuple[float | None, ...]) -> np.nda
         scene = scenes[0]
         if len(scenes) > 1 or len(scene.channels) > 1:
             raise InputError(f"{path} holds several images or channels. Give one PSF file for each channel.")
+        spacing = spacing[-2:] if len(scene.axes) == 2 else spacing
         own = (scene.z_step_um, scene.pixel_um, scene.pixel_um)[-len(spacing) :]
         measured = whole(scene)
     try:

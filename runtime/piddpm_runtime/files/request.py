@@ -13,6 +13,7 @@ from piddpm_runtime.options import Options
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 SPEED_OPTIONS = ("threads", "device", "tile")  # They do not change what a result is.
+EXTRAS = ("uncertainty",)  # They only add files beside it.
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Request:
         axes: The meaning of each axis, in place of the file's.
         channels: The channels to restore, from 0. The result holds only these.
         dtype: "float32" or "uint16".
+        check: Run the checks that need no ground truth.
+        report: Do so, and write them as a page beside the result.
         overwrite: Replace files that hold something else.
     """
 
@@ -33,14 +36,19 @@ class Request:
     axes: str | None = None
     channels: tuple[int, ...] | None = None
     dtype: str = "float32"
+    check: bool = False
+    report: bool = False
     overwrite: bool = False
 
-    def check(self) -> None:
+    def validate(self) -> None:
         """Refuse what would fail for every file."""
-        if self.options.method == "pi-ddpm":
-            self.options.sampling(self.options.loaded_model().spec)
+        self.options.check_model()
         for path in self.given.get("psf", ()):
             read_psf(path, None, None)
+
+    def paths(self, result: Path) -> list[Path]:
+        """Every file that is written for one input."""
+        return [*(layer_path(result, layer) for layer in self.options.layers), *[report_path(result)] * self.report]
 
     def chosen_channels(self, count: int) -> list[int]:
         chosen = list(dict.fromkeys(self.channels or range(count)))
@@ -50,9 +58,8 @@ class Request:
 
     def fingerprint(self, sources: list[Path]) -> str:
         """Equal for two runs only if their inputs and all that shapes the result are equal."""
-        options = {name: value for name, value in asdict(self.options).items() if name not in SPEED_OPTIONS}
-        if self.options.method == "pi-ddpm":
-            options["model"] = self.options.loaded_model().sha256
+        options = {name: value for name, value in asdict(self.options).items() if name not in SPEED_OPTIONS + EXTRAS}
+        options["model"] = self.options.user_model().sha256 if self.options.model else None
         given = self.given | {"psf": tuple(map(_digest, self.given.get("psf", ())))}
         parts = [list(map(_digest, sources)), options, given, self.axes, self.channels, self.dtype]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
@@ -62,6 +69,14 @@ def layer_path(result: Path, layer: str) -> Path:
     """`cell.ome.tif` holds the layer "image", and `cell.std.ome.tif` the layer "std"."""
     name = image_name(result)
     return result if layer == "image" else result.with_name(f"{name}.{layer}{result.name.removeprefix(name)}")
+
+
+def report_path(result: Path) -> Path:
+    return result.with_name(f"{image_name(result)}.html")
+
+
+def is_store(path: Path) -> bool:
+    return path.suffix.lower() == ".zarr"
 
 
 def _digest(path: Path) -> str:

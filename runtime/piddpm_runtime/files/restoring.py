@@ -1,7 +1,7 @@
 """Restoring one file, piece by piece."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
@@ -9,15 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from piddpm_runtime import workers
+from piddpm_runtime.cluster import Cluster
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import View, frame_indices, labelled
-from piddpm_runtime.files.preparing import PreparedChannel, prepare, result_scene
-from piddpm_runtime.files.request import Request, layer_path
+from piddpm_runtime.files.preparing import PreparedChannel, prepare, result_scene, scene_tile
+from piddpm_runtime.files.reopening import Reopened
+from piddpm_runtime.files.request import Request, is_store, layer_path, report_path
 from piddpm_runtime.io import ome_tiff
 from piddpm_runtime.io.files import refuse_existing
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
-from piddpm_runtime.workers import Frame, restore_frames
+from piddpm_runtime.optics.binning import repeated
+from piddpm_runtime.tiling import Tile, core_size
+from piddpm_runtime.trust.report import is_report_of, write_report
+from piddpm_runtime.workers import Frame
 
 Progress = Callable[[float], object]  # Takes the share of the file that has just been finished.
 
@@ -33,84 +39,140 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
 
 
-def restore_file(source: Path, result: Path, request: Request, progress: Progress = lambda share: None) -> Outcome:
-    """Write the result and its other layers, or nothing. A result of the same input and request is kept."""
-    with open_image(source) as scenes, _naming(source):
-        scenes = [labelled(scene, request.axes, "z_step_um" in request.given) for scene in scenes]
-        fingerprint = request.fingerprint(sorted({source, *(file for scene in scenes for file in scene.files)}))
-        paths = {layer: layer_path(result, layer) for layer in request.options.layers}
-        others = [path for path in paths.values() if _fingerprint_in(path) != fingerprint]
+def restore_file(
+    source: Path,
+    result: Path,
+    request: Request,
+    progress: Progress = lambda share: None,
+    cluster: Cluster | None = None,
+) -> Outcome:
+    """Write the result and all beside it, or nothing. A result of the same input and request is kept.
+
+    With a `cluster`, the result must be a Zarr store, and its tiles are shared among the workers.
+    """
+    with open_image(source) as opened, _naming(source):
+        scenes = [labelled(scene, request.axes, "z_step_um" in request.given) for scene in opened]
+        fingerprint = request.fingerprint(sorted({file for scene in scenes for file in scene.files or [source]}))
+        others = [path for path in request.paths(result) if not _made_by(path, fingerprint)]
         if not others:
-            return Outcome(source, result, skipped=True)
+            return Outcome(source, result, skipped=True, notes=_checks_again(scenes, request) if request.check else [])
         for path in others:
             refuse_existing(path, request.overwrite)
 
         prepared = [prepare(scene, request) for scene in scenes]
         provenance = {"input": source.name, "fingerprint": fingerprint}
         blanks = [result_scene(*pair, request, provenance) for pair in zip(scenes, prepared, strict=True)]
-        total = sum(prod(blank.pixels.shape) for blank in blanks)
+        total = sum(prod(blank.pixels.shape) for blank in blanks) / request.options.upscale**2
+        if cluster:
+            how = request.axes, "z_step_um" in request.given
+            scenes = [
+                replace(
+                    scene,
+                    pixels=Reopened(source.absolute(), fingerprint, i, *how, scene.pixels.shape, scene.pixels.dtype),
+                )
+                for i, scene in enumerate(scenes)
+            ]
         with ExitStack() as outputs:
             # The result itself is opened first, so that it is the last to appear.
             arrays = {
-                layer: outputs.enter_context(ome_tiff.create(path, [_as_layer(blank, layer) for blank in blanks]))
-                for layer, path in paths.items()
+                layer: outputs.enter_context(
+                    _create(layer_path(result, layer), layer, blanks, scenes, prepared, request)
+                )
+                for layer in request.options.layers
             }
             for number, (scene, channels) in enumerate(zip(scenes, prepared, strict=True)):
                 for place, channel in enumerate(channels):
-                    sinks = {layer: arrays[layer][number] for layer in arrays}
-                    _restore_channel(scene, channel, place, sinks, lambda pixels: progress(pixels / total))
+                    frames = _frames(scene, channel, place, {layer: each[number] for layer, each in arrays.items()})
+                    channel.optics.notes += _restore(channel, frames, request, lambda n: progress(n / total), cluster)
+            if request.report:
+                _report(report_path(result), source, request, fingerprint, prepared)
     return Outcome(source, result, notes=_notes(scenes, prepared))
 
 
-def _restore_channel(
-    scene: Scene, channel: PreparedChannel, place: int, sinks: dict[str, Any], progress: Callable[[int], object]
-) -> None:
-    frames = [
-        Frame(
-            View(scene.pixels, read), {layer: _Rounded(View(sink, written), channel) for layer, sink in sinks.items()}
+def _create(
+    path: Path,
+    layer: str,
+    blanks: list[Scene],
+    scenes: list[Scene],
+    prepared: list[list[PreparedChannel]],
+    request: Request,
+) -> AbstractContextManager[list[Any]]:
+    options = request.options
+    dtype = np.dtype(request.dtype if layer in options.objects else "float32")
+    blanks = [
+        replace(
+            blank, pixels=ome_tiff.Blank(blank.pixels.shape, dtype), record={**(blank.record or {}), "layer": layer}
         )
-        for read, written in zip(frame_indices(scene, channel.index), frame_indices(scene, place), strict=True)
+        for blank in blanks
     ]
+    if not is_store(path):
+        return ome_tiff.create(path, blanks)
+    from piddpm_runtime.io import ome_zarr
+
+    # A chunk is a tile's core, so that no two workers ever write to the same one.
+    stride = max((c.plan.layout.stride for channels in prepared for c in channels if c.plan), default=1)
+    chunks = [
+        [options.upscale * core_size(length, scene_tile(scene, options), stride) for length in scene.pixels.shape[-2:]]
+        for scene in scenes
+    ]
+    job = f"{(blanks[0].record or {})['fingerprint'][:16]}{options.tile}"
+    return ome_zarr.create(path, blanks, chunks, job, options.cores)
+
+
+def _frames(scene: Scene, channel: PreparedChannel, place: int, sinks: dict[str, Any]) -> list[Frame]:
+    """`place` is the channel's index in the result."""
+    pairs = zip(*(frame_indices(scene, index, channel.stacks) for index in (channel.index, place)), strict=True)
+    ledgers = [sink.ledger for sink in sinks.values() if hasattr(sink, "ledger")]
+    return [
+        Frame(
+            View(scene.pixels, read),
+            {layer: View(sink, written) for layer, sink in sinks.items()},
+            tuple(ledger / f"{place}-{number}" for ledger in ledgers),
+        )
+        for number, (read, written) in enumerate(pairs)
+    ]
+
+
+def _restore(
+    channel: PreparedChannel, frames: list[Frame], request: Request, progress: workers.Progress, cluster: Cluster | None
+) -> list[str]:
     if channel.plan:
-        channel.optics.notes += restore_frames(channel.plan, frames, progress)
-        return
+        return (cluster or workers).restore_frames(channel.plan, frames, progress)
+    notes, options = set(), request.options
     for frame in frames:
         region = tuple(slice(0, length) for length in frame.source.shape)
-        frame.sinks["image"][region] = frame.source[region]
+        plane = repeated(frame.source[region]) if options.upscale > 1 else frame.source[region]
+        notes.update(frame.store(Tile(region, region), dict.fromkeys(options.objects, plane), options.upscale))
         progress(prod(frame.source.shape))
+    return list(notes)
 
 
-@dataclass(frozen=True)
-class _Rounded:
-    """Rounds on the way into an integer array, and tells the user if that has to clip."""
-
-    view: View
-    channel: PreparedChannel
-
-    def __setitem__(self, key: tuple, block: np.ndarray) -> None:
-        dtype = self.view.array.dtype
-        if dtype.kind == "u":
-            rounded = np.rint(block, dtype=np.float32)
-            block = rounded.clip(0, np.iinfo(dtype).max)
-            note = f"Some values lie outside {dtype}, and were clipped. float32 keeps them."
-            if (block != rounded).any() and note not in self.channel.optics.notes:
-                self.channel.optics.notes.append(note)
-        self.view[key] = block
+def _report(
+    path: Path, source: Path, request: Request, fingerprint: str, prepared: list[list[PreparedChannel]]
+) -> None:
+    sections = [
+        replace(channel.section, title=f"scene {number}: " * (len(prepared) > 1) + channel.section.title)
+        for number, channels in enumerate(prepared)
+        for channel in channels
+        if channel.section
+    ]
+    if not sections:
+        raise InputError("it has no fluorescence channel to report on. Leave out --report.")
+    write_report(path, source.name, request.options.method, fingerprint, sections)
 
 
-def _as_layer(blank: Scene, layer: str) -> Scene:
-    dtype = blank.pixels.dtype if layer == "image" else np.dtype("float32")
-    return replace(
-        blank, pixels=ome_tiff.Blank(blank.pixels.shape, dtype), record={**(blank.record or {}), "layer": layer}
-    )
+def _checks_again(scenes: list[Scene], request: Request) -> list[str]:
+    return _notes(scenes, [prepare(scene, request) for scene in scenes])
 
 
-def _fingerprint_in(path: Path) -> str | None:
+def _made_by(path: Path, fingerprint: str) -> bool:
+    if path.suffix == ".html":
+        return is_report_of(path, fingerprint)
     try:
         with open_image(path) as scenes:
-            return (scenes[0].record or {}).get("fingerprint")
+            return (scenes[0].record or {}).get("fingerprint") == fingerprint
     except InputError:
-        return None
+        return False
 
 
 def _notes(scenes: list[Scene], prepared: list[list[PreparedChannel]]) -> list[str]:

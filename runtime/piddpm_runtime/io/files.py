@@ -16,8 +16,10 @@ def image_name(path: Path) -> str:
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
-    if path.is_dir() and path.suffix.lower() != ".zarr":
-        raise InputError(f"{path} is a folder. Give the name of a file.")
+    if path.is_dir() and not (
+        path.suffix.lower() == ".zarr" and any((path / name).exists() for name in (".zgroup", "zarr.json"))
+    ):
+        raise InputError(f"{path} is a folder, which is never replaced. Choose another name.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
 
@@ -44,9 +46,9 @@ def partial_prefix(path: Path) -> str:
 
 
 def remove_partials(paths: Iterable[Path]) -> None:
-    """Delete what a killed run left of these files."""
+    """Delete what a killed run left of these files. An unfinished store is kept, to be resumed."""
     wanted = {(path.parent, partial_prefix(path)) for path in paths}
     for folder in {folder for folder, _ in wanted}:
         for partial in folder.glob(".piddpm-*.partial"):
-            if (folder, partial.name.rpartition("-")[0] + "-") in wanted:
+            if partial.is_file() and (folder, partial.name.rpartition("-")[0] + "-") in wanted:
                 partial.unlink(missing_ok=True)

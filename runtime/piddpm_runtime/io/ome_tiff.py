@@ -59,7 +59,7 @@ def create(path: Path, scenes: Sequence[Scene]) -> Iterator[list[Stored]]:
     layouts = [(scene.pixels.shape, scene.pixels.dtype) for scene in scenes]
     size = sum(prod(shape[:-2]) * (prod(shape[-2:]) * dtype.itemsize + 512) for shape, dtype in layouts)
     with atomic(path) as partial, partial.open("w+b") as file:
-        starts, description = [], _ome_xml(scenes)
+        starts, description = [], ome_xml(scenes)
         with tifffile.TiffWriter(file, bigtiff=size > CLASSIC_BYTES, ome=False, shaped=False) as tiff:
             for (shape, dtype), scene in zip(layouts, scenes, strict=True):
                 placed = tiff.write(
@@ -87,7 +87,7 @@ def write(path: Path, scenes: Sequence[Scene]) -> None:
                 array[key] = scene.pixels[key]
 
 
-def _ome_xml(scenes: Sequence[Scene]) -> bytes:
+def ome_xml(scenes: Sequence[Scene], in_tiff: bool = True) -> bytes:
     root, first_page = Element("OME", xmlns=SCHEMA, Creator=f"piddpm {__version__}"), 0
     instrument = _add(root, "Instrument", ID="Instrument:0")
     for number, scene in enumerate(scenes):
@@ -111,7 +111,10 @@ def _ome_xml(scenes: Sequence[Scene]) -> bytes:
         )
         for index, channel in enumerate(scene.channels):
             _add_channel(pixels, f"Channel:{number}:{index}", channel)
-        _add(pixels, "TiffData", IFD=first_page, PlaneCount=pages)
+        if in_tiff:
+            _add(pixels, "TiffData", IFD=first_page, PlaneCount=pages)
+        else:
+            _add(pixels, "MetadataOnly")
         first_page += pages
     return b'<?xml version="1.0" encoding="UTF-8"?>' + tostring(root)
 

@@ -10,28 +10,26 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 from scipy import fft
 
-from piddpm_runtime.optics.microscope import Microscope, Modality
+from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.optics.psf import psf
 
 CUTOFFS = np.geomspace(0.06, 2, 56)
-MODALITIES: tuple[Modality, ...] = ("widefield", "confocal")
 EDGES = np.concatenate([np.geomspace(0.015, 0.1, 11)[:-1], np.linspace(0.1, 0.4, 21)[:-1], np.linspace(0.4, 0.7, 11)])
 FREQUENCIES = (EDGES[1:] + EDGES[:-1]) / 2
-SIDE = 512  # Of the crop that is analysed.
 SMALLEST_SIDE = 24
 
 # log power = TERMS @ coefficients: a level, a power law and its bend, and the object's own softness.
 _LOG = np.log(FREQUENCIES / 0.1)
 TERMS = np.stack([np.ones_like(_LOG), _LOG, _LOG**2, FREQUENCIES**2], axis=1)
-PRIOR_MEAN = np.array([0, -2.5, -0.3, -10])
-PRIOR_SPREAD = np.array([100, 0.8, 0.3, 12])
-ROUGHNESS = 0.15  # How far an object's log spectrum strays from that curve.
+PRIOR_MEAN = np.array([0, -2.5, -0.5, -15])
+PRIOR_SPREAD = np.array([100, 1, 0.3, 15])
+ROUGHNESS = 0.25  # How far an object's log spectrum strays from that curve.
 CAUTION = 0.6  # The quantile of the cutoff that is used. Above one half, doubt leads to less sharpening.
 
 
-def generic_microscope(cutoff: float, modality: Modality) -> Microscope:
-    """A typical microscope with this cutoff. The PSF in pixels depends on little else."""
-    return Microscope(na=1.1, emission_nm=520, pixel_um=cutoff * 0.52 / 2.2, modality=modality)
+def generic_microscope(cutoff: float) -> Microscope:
+    """A typical widefield with this cutoff. The PSF in pixels depends on little else."""
+    return Microscope(na=1.1, emission_nm=520, pixel_um=cutoff * 0.52 / 2.2)
 
 
 @dataclass(frozen=True)
@@ -43,27 +41,20 @@ class Spectrum:
 
     @classmethod
     def of(cls, planes: np.ndarray) -> "Spectrum":
-        """From the middle of finite planes, (N, Y, X)."""
-        middle = (slice(max(n - SIDE, 0) // 2, max(n - SIDE, 0) // 2 + SIDE) for n in planes.shape[1:])
-        crops = planes[:, *middle].astype(np.float32)
-        taper, rings, counts = _layout(crops.shape[1:])
+        """From finite planes, (N, Y, X)."""
+        crops = planes.astype(np.float32)
+        rings, counts = _rings(crops.shape[1:])
         crops -= crops.mean(axis=(1, 2), keepdims=True)
-        power = (fft.dctn(crops * taper, axes=(1, 2), norm="ortho").astype(float) ** 2).mean(axis=0)
+        power = (fft.dctn(crops * taper(crops.shape[1:]), axes=(1, 2), norm="ortho").astype(float) ** 2).mean(axis=0)
         totals = np.bincount(rings, power.ravel(), len(EDGES) + 1)[1:-1]
         return cls(totals / np.maximum(counts, 1), counts if min(crops.shape[1:]) >= SMALLEST_SIDE else 0 * counts)
 
-    def likely_microscope(
-        self, lowest: float = 0, highest: float = np.inf, modality: Modality | None = None
-    ) -> Microscope:
+    def likely_microscope(self, lowest: float = 0, highest: float = np.inf) -> Microscope:
         """The best guess among cutoffs in a range, erring toward less blur."""
-        prior = -0.5 * (np.log(CUTOFFS / 0.4) / 0.7) ** 2 + np.log([[0.7], [0.3]])
         allowed = (min(lowest, CUTOFFS[-1]) / 1.04 <= CUTOFFS) & (max(highest, CUTOFFS[0]) * 1.04 >= CUTOFFS)
-        allowed = allowed & np.array([[modality in (None, name)] for name in MODALITIES])
-        score = np.where(allowed, self.evidence + prior, -np.inf)
-        belief = np.exp(score - score.max())
-        kind = int(belief.sum(axis=1).argmax())
-        place = np.searchsorted(belief[kind].cumsum(), CAUTION * belief[kind].sum())
-        return generic_microscope(float(CUTOFFS[place]), MODALITIES[kind])
+        score = np.where(allowed, self.evidence - 0.5 * (np.log(CUTOFFS / 0.38) / 0.5) ** 2, -np.inf)
+        belief = np.exp(score - score.max()).cumsum()
+        return generic_microscope(float(CUTOFFS[np.searchsorted(belief, CAUTION * belief[-1])]))
 
     def is_sharper_than(self, scope: Microscope) -> bool:
         """Whether there is plainly detail at frequencies that the microscope cannot pass."""
@@ -78,15 +69,15 @@ class Spectrum:
     def is_blurrier_than(self, scope: Microscope) -> bool:
         """Whether the spectrum plainly ends at half the microscope's cutoff or so."""
         near, far = (scope.cutoff / 1.3 < CUTOFFS), (scope.cutoff / 1.6 > CUTOFFS)
-        evidence = self.evidence.max(axis=0)
+        evidence = self.evidence
         return bool(near.any() and far.any() and evidence[far].max() > evidence[near].max() + 12)
 
     @cached_property
     def evidence(self) -> np.ndarray:
-        """The log evidence for each modality and cutoff, by Gauss-Newton and Laplace's approximation."""
+        """The log evidence for each cutoff, by Gauss-Newton and Laplace's approximation."""
         used = (self.counts > 0) & (self.power > 0)
         if used.sum() < 8:
-            return np.zeros((len(MODALITIES), len(CUTOFFS)))
+            return np.zeros(len(CUTOFFS))
         response, terms, precision = _responses()[:, used], TERMS[used], np.diag(PRIOR_SPREAD**-2.0)
         observed, sampling = np.log(self.power[used] / self._noise), 3 / self.counts[used] + 0.03**2
         excess = np.maximum(np.expm1(observed), 0.05)
@@ -104,7 +95,7 @@ class Spectrum:
             weights, signal = share**2 / variance, log_object + np.clip(misfit / np.maximum(share, 1e-6), -30, 30)
         surprise = (5 * np.log1p(misfit**2 / variance / 4) + np.log(variance)).sum(axis=1)  # Student's t.
         surprise += (((coefficients - PRIOR_MEAN) / PRIOR_SPREAD) ** 2).sum(axis=1) + np.linalg.slogdet(curvature)[1]
-        return -0.5 * surprise.reshape(len(MODALITIES), -1)
+        return -0.5 * surprise
 
     @cached_property
     def _noise(self) -> float:
@@ -113,23 +104,25 @@ class Spectrum:
 
 
 @lru_cache(maxsize=8)
-def _layout(shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A taper that keeps the edges out of the spectrum, each coefficient's ring, and each ring's size."""
+def taper(shape: tuple[int, ...]) -> np.ndarray:
+    """A window that keeps an image's edges out of its spectrum, and leaves the power of noise as it is."""
     ramps = (np.minimum(np.arange(n) + 0.5, n - 0.5 - np.arange(n)) / (0.15 * n) for n in shape)
-    taper = np.multiply.outer(*(np.sin(np.minimum(ramp, 1) * np.pi / 2) ** 2 for ramp in ramps))
+    window = np.multiply.outer(*(np.sin(np.minimum(ramp, 1) * np.pi / 2) ** 2 for ramp in ramps))
+    return (window / np.sqrt(np.mean(window**2))).astype(np.float32)
+
+
+@lru_cache(maxsize=8)
+def _rings(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Each coefficient's ring, and each ring's size."""
     fy, fx = (np.arange(n) / (2 * n) for n in shape)
     # A camera's row and column patterns lie on the axes.
     rings = np.digitize(np.hypot.outer(fy, fx) * np.multiply.outer(fy > fy[:3].max(), fx > fx[:3].max()), EDGES).ravel()
-    return taper.astype(np.float32), rings, np.bincount(rings, minlength=len(EDGES) + 1)[1:-1]
+    return rings, np.bincount(rings, minlength=len(EDGES) + 1)[1:-1]
 
 
 @cache
 def _responses() -> np.ndarray:
-    """OTF² in each ring, for each modality and cutoff."""
-    reference, rows = 0.2, []
-    for modality in MODALITIES:
-        line = psf(generic_microscope(reference, modality)).sum(axis=0)
-        frequencies = fft.rfftfreq(1024)
-        otf = np.abs(fft.rfft(line, 1024)) / np.sinc(frequencies)
-        rows.append(np.interp(FREQUENCIES * reference / CUTOFFS[:, None], frequencies, otf) * np.sinc(FREQUENCIES))
-    return np.concatenate(rows) ** 2 + 1e-9
+    """OTF² in each ring, for each cutoff."""
+    reference, frequencies = 0.2, fft.rfftfreq(1024)
+    otf = np.abs(fft.rfft(psf(generic_microscope(reference)).sum(axis=0), 1024)) / np.sinc(frequencies)
+    return (np.interp(FREQUENCIES * reference / CUTOFFS[:, None], frequencies, otf) * np.sinc(FREQUENCIES)) ** 2 + 1e-9

@@ -10,13 +10,14 @@ from piddpm_runtime.errors import InputError
 MAX_RADIUS = 256  # Pixels.
 
 
-def kernel_from(measured: np.ndarray, ndim: int = 2, zoom: Sequence[float] | None = None) -> np.ndarray:
+def kernel_from(measured: np.ndarray, ndim: int | None = 2, zoom: Sequence[float] | None = None) -> np.ndarray:
     """A float32 kernel of odd size that is centred, free of background, and sums to 1.
 
     `zoom` is the measurement's spacing over the image's, along each of the last `ndim` axes. With an `ndim`
-    of 2, a stack gives its sharpest slice.
+    of 2, a stack gives its sharpest slice; with None, it stays a stack.
     """
     values = np.asarray(measured, float).squeeze()
+    ndim = ndim or min(max(values.ndim, 2), 3)
     if values.ndim not in (ndim, 3):
         raise InputError(f"The PSF has the shape {np.shape(measured)}. Give a {ndim}D image of one point.")
     if not np.isfinite(values).all():

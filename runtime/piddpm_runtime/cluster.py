@@ -1,0 +1,77 @@
+"""The same tiles, or whole files, on a Dask scheduler's workers. They must see the same paths as this computer."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import find_spec
+from itertools import islice
+from typing import Any
+
+from piddpm_runtime.errors import InputError
+from piddpm_runtime.plan import Plan
+from piddpm_runtime.tiling import Tile
+from piddpm_runtime.workers import Frame, Progress, pixel_count
+
+QUEUED = 2048  # Tasks at the scheduler at a time.
+CONNECT_SECONDS = 10
+
+
+@contextmanager
+def connect(address: str) -> Iterator["Cluster"]:
+    if not find_spec("distributed"):
+        raise InputError("--scheduler needs Dask. In the project's folder, run: pip install '.[cluster]'")
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}. Start one with `dask scheduler`.") from error
+    with client:
+        yield Cluster(client)
+
+
+class Cluster:
+    """A task that a dying worker drops is run again by the scheduler, so each must be safe to repeat."""
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+
+    def run(self, tasks: Iterable[tuple[Callable, ...]]) -> Iterator[Any]:
+        """Each (function, *arguments) task's result, as it finishes."""
+        from distributed import KilledWorker, as_completed
+
+        futures = (self.client.submit(*task, pure=False) for task in tasks)
+        running = as_completed(list(islice(futures, QUEUED)))
+        try:
+            for future in running:
+                yield future.result()
+                running.update(list(islice(futures, 1)))
+        except (KilledWorker, CancelledError) as error:
+            raise ConnectionError("the cluster lost its scheduler or too many workers. Run again to resume.") from error
+
+    def restore_frames(self, plan: Plan, frames: Sequence[Frame], progress: Progress) -> list[str]:
+        """As `workers.restore_frames`, with each worker reading and writing its own tiles."""
+        shared = self.client.submit(partial(_same, plan), pure=False)  # Sent once, and recomputed if it is lost.
+        tiles, notes = plan.layout.tiles(frames[0].source.shape, plan.options.tile), set()
+
+        def tasks() -> Iterator[tuple]:
+            for frame in frames:
+                if remaining := frame.remaining(tiles):
+                    lighting = self.client.submit(Plan.lighting, shared, frame.source, pure=False)
+                    yield from ((partial(_restore_tile, frame, tile), shared, lighting) for tile in remaining)
+
+        for pixels, found in self.run(tasks()):
+            notes.update(found)
+            progress(pixels)
+        return sorted(notes)
+
+
+def _same(plan: Plan) -> Plan:
+    return plan
+
+
+def _restore_tile(frame: Frame, tile: Tile, plan: Plan, lighting: tuple) -> tuple[int, list[str]]:
+    gains, notes = lighting
+    layers = plan.restore(frame.source[tile.window], tile, 1, gains)
+    return pixel_count(tile.core), notes + frame.store(tile, layers, plan.options.upscale)

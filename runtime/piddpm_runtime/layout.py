@@ -1,0 +1,93 @@
+"""Which model restores an image, and in what tiles. None of it depends on the pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import isqrt
+from pathlib import Path
+
+import numpy as np
+
+from piddpm_runtime.errors import InputError
+from piddpm_runtime.model import load_model
+from piddpm_runtime.optics.measured import kernel_from
+from piddpm_runtime.optics.microscope import Microscope
+from piddpm_runtime.optics.psf import psf
+from piddpm_runtime.options import Options
+from piddpm_runtime.stacks.blur import FEWEST_SLICES, FURTHEST_STEP, MOST_SLICES, stack_psf
+from piddpm_runtime.tiling import Tile, core_size, tiles
+
+Optics = Microscope | np.ndarray  # The array is a kernel from `kernel_from`.
+
+LEAST_HALO, MOST_HALO, STACK_HALO = 32, 192, 80
+BLIND_HALO = 48
+STACK_VOXELS = 2**25  # In one window, of which the solver keeps about eight copies.
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`slices` is None for planes. A tile of a stack holds all its slices."""
+
+    model: str | Path | None
+    slices: int | None
+    halo: int
+    stride: int
+
+    @classmethod
+    def of(cls, options: Options, optics: Optics | None, slices: int | None = None) -> "Layout":
+        """`optics` is None if the blur will be estimated."""
+        if slices and slices > MOST_SLICES:
+            raise InputError(f"The stack has {slices} slices, over the limit of {MOST_SLICES}. Split it along z.")
+        reach = 2 * BLIND_HALO if optics is None else max(kernel_for(optics, slices).shape[-2:])
+        most = STACK_HALO if slices else MOST_HALO
+        if options.method != "pi-ddpm":
+            return cls(None, slices, int(np.clip(reach, LEAST_HALO, most)), 8)
+        kind = "-3d" if slices else "-2x" if options.upscale == 2 else "-blind" if optics is None else ""
+        model = options.model or f"standard{kind}"
+        spec = load_model(model, 1, options.device).spec
+        if spec.slices > 1 and not slices:
+            raise InputError(f"{model} is a model for z-stacks, and this image cannot be restored as one.")
+        return cls(model, slices, max(spec.halo, min(reach // 2, most)), spec.stride)
+
+    def cores(self, shape: Sequence[int], largest: int) -> list[int]:
+        largest = largest_tile(largest, self.slices)
+        return [*shape[:-2], *(core_size(length, largest, self.stride) for length in shape[-2:])]
+
+    def tiles(self, shape: Sequence[int], largest: int) -> list[Tile]:
+        count = len(shape)
+        return tiles(shape, self.cores(shape, largest), [0, self.halo, self.halo][-count:], [self.stride] * count)
+
+
+def largest_tile(wanted: int, slices: int | None) -> int:
+    return min(wanted, isqrt(STACK_VOXELS // slices) - 2 * STACK_HALO) if slices else wanted
+
+
+def why_not_3d(options: Options, optics: Optics | None, slices: int) -> str | None:
+    """The line to tell the user if a stack's slices have to be restored one by one."""
+    if optics is None:
+        cause = "the optics are not known"
+    elif isinstance(optics, np.ndarray) and optics.ndim < 3:
+        cause = "the PSF is a single plane"
+    elif isinstance(optics, Microscope) and not optics.z_step_um:
+        cause = "the z step is not known (give --z-step)"
+    elif isinstance(optics, Microscope) and (optics.z_step_um or 0) > FURTHEST_STEP * optics.depth_of_field_um:
+        cause = f"they are too far apart for 3D, which needs {FURTHEST_STEP * optics.depth_of_field_um:.2g} µm or less"
+    elif slices < FEWEST_SLICES:
+        cause = "there are too few for 3D"
+    elif options.upscale > 1 or (options.model and options.user_model().spec.slices == 1):
+        cause = "this model is for planes"
+    else:
+        return None
+    return f"The slices are restored one by one, because {cause}."
+
+
+def kernel_for(optics: Optics, slices: int | None = None, upscale: int = 1) -> np.ndarray:
+    """The PSF for planes or for a stack, on the result's grid."""
+    if isinstance(optics, Microscope):
+        return _computed(optics, slices, upscale)
+    return optics if upscale == 1 and optics.ndim == 2 + bool(slices) else kernel_from(optics, 2, (upscale, upscale))
+
+
+@lru_cache(maxsize=32)
+def _computed(scope: Microscope, slices: int | None, upscale: int) -> np.ndarray:
+    return stack_psf(scope, slices) if slices else psf(replace(scope, pixel_um=scope.pixel_um / upscale))

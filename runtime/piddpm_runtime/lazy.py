@@ -1,0 +1,71 @@
+"""Restoring a dask array, with one task for each tile and nothing computed until the user asks."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from piddpm_runtime.layout import Layout
+from piddpm_runtime.options import Options
+from piddpm_runtime.plan import Plan
+from piddpm_runtime.stacks.flicker import patch_means
+from piddpm_runtime.survey import surveyed_planes
+from piddpm_runtime.tiling import Tile
+
+
+def lazy_layers(image: da.Array, layout: Layout, options: Options, make_plan: Callable[[np.ndarray], Plan]) -> dict:
+    """Each layer as a dask array. The survey and the plan are tasks too."""
+    plan = dask.delayed(make_plan)(da.stack(surveyed_planes(image)))
+    ndim = 3 if layout.slices else 2
+    tiles = layout.tiles(image.shape[-ndim:], options.tile)
+    rows, columns = (
+        sorted({(tile.core[axis].start, tile.window[axis].start, tile.window[axis].stop) for tile in tiles})
+        for axis in (-2, -1)
+    )
+
+    # Laying the windows side by side makes each one a block.
+    windows = da.concatenate([image[..., start:stop, :] for _, start, stop in rows], axis=-2)
+    windows = da.concatenate([windows[..., start:stop] for _, start, stop in columns], axis=-1)
+    leading = (*[1] * (image.ndim - ndim), *image.shape[-ndim:-2])
+    windows = windows.rechunk(
+        (*leading, *(tuple(stop - start for _, start, stop in spans) for spans in (rows, columns)))
+    )
+    patches = _patches(image).rechunk((*leading, -1, -1)) if layout.slices else None
+
+    cores = [
+        tuple(options.upscale * np.diff([*(span[0] for span in spans), length]))
+        for spans, length in zip((rows, columns), image.shape[-2:], strict=True)
+    ]
+    layers = da.map_blocks(
+        partial(_restore_block, tiles=tiles, columns=len(columns)),
+        windows,
+        plan,
+        patches,
+        chunks=((len(options.layers),), *windows.chunks[:-2], *cores),
+        new_axis=0,
+        meta=np.empty((0,) * (image.ndim + 1), np.float32),
+    )
+    return dict(zip(options.layers, layers, strict=True))
+
+
+def _patches(image: da.Array) -> da.Array:
+    planes = image.rechunk((*[1] * (image.ndim - 2), -1, -1))
+    count = len(patch_means(np.broadcast_to(0.0, image.shape[-2:])))
+    return planes.map_blocks(_patch_block, chunks=(*planes.chunks[:-2], 1, count), meta=np.empty((0,) * image.ndim))
+
+
+def _patch_block(block: np.ndarray) -> np.ndarray:
+    return patch_means(block.reshape(block.shape[-2:])).reshape(*block.shape[:-2], 1, -1)
+
+
+def _restore_block(
+    block: np.ndarray, plan: Plan, patches: Any, tiles: list[Tile], columns: int, block_id: tuple = ()
+) -> np.ndarray:
+    tile = tiles[block_id[-2] * columns + block_id[-1]]
+    gains = None if patches is None else plan.lighting_from(patches.reshape(-1, patches.shape[-1]))[0]
+    layers = plan.restore(block.reshape(block.shape[-len(tile.core) :]), tile, 1, gains)
+    stacked = np.stack([layers[name] for name in plan.options.layers])
+    return stacked.reshape(-1, *block.shape[:-2], *stacked.shape[-2:])

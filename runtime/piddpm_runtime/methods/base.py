@@ -1,0 +1,76 @@
+"""What the methods for planes and for stacks share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from piddpm_runtime.diffusion.loop import draws
+from piddpm_runtime.diffusion.noise import positional_noise
+from piddpm_runtime.diffusion.observation import Observation
+from piddpm_runtime.layout import Layout
+from piddpm_runtime.model import load_model
+from piddpm_runtime.survey import Survey
+from piddpm_runtime.tiling import Region
+
+Layers = dict[str, np.ndarray]  # By the names in `Options.layers`, all on the result's grid.
+
+
+class Method(ABC):
+    def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
+        self.options, self.calibration, self.psf = survey.options, survey.calibration, psf
+
+    @abstractmethod
+    def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
+        """The layers of float32 counts. `window` is their place in the whole result."""
+
+    def settings(self) -> dict[str, Any]:
+        """What a result records of how it was made."""
+        return {}
+
+
+class Iterated(Method):
+    def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
+        super().__init__(survey, psf, layout, estimated)
+        self.offset = np.float32(survey.offset)
+
+    def settings(self) -> dict[str, Any]:
+        return {"iterations": self.options.iterations, "offset": float(self.offset)}
+
+
+class Sampled(Method):
+    def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
+        super().__init__(survey, psf, layout, estimated)
+        assert layout.model
+        self.model = layout.model
+        self.spec = load_model(self.model, 1, self.options.device).spec
+        self.sampling = self.options.sampling(self.spec)
+        if estimated and not self.spec.wiener_levels and self.options.guidance is None:
+            self.sampling = replace(self.sampling, guidance=0)  # Such a model has learned all the physics it uses.
+
+    def sample(self, observation: Observation, window: Region, z: int, threads: int) -> Layers:
+        """One plane's layers."""
+        network = load_model(self.model, threads, self.options.device)
+        noise, count = partial(positional_noise, self.options.seed, window[-2:], z), self.sampling.samples
+        layers, mean, squares = {}, 0.0, 0.0
+        for number, draw in enumerate(draws(network, self.spec, self.sampling, observation, noise), start=1):
+            change = draw.clean - mean  # Welford's method, which holds one draw at a time.
+            mean = mean + change / number
+            if count > 1:
+                squares = squares + change * (draw.clean - mean)
+            if self.options.save_draws:
+                layers[f"draw{number}"] = observation.counts(draw.clean)
+        layers["image"] = observation.counts(mean)
+        if self.options.uncertainty:
+            layers["std"] = observation.scale * np.exp(draw.log_variance / 2)
+        if "spread" in self.options.layers:
+            # Draws come in mirrored pairs, whose mean is all but exact: no degree of freedom is lost to it.
+            layers["spread"] = observation.scale * np.sqrt(np.maximum(squares, 0) / count)
+        return {name: layer[0, 0] for name, layer in layers.items()}
+
+    def settings(self) -> dict[str, Any]:
+        model = load_model(self.model, 1, self.options.device)
+        identity = {"model": model.path.name, "model_sha256": model.sha256, "device": model.device}
+        return identity | asdict(self.sampling) | {"seed": self.options.seed}

@@ -1,0 +1,58 @@
+"""The methods for z-stacks. Each estimates the object alone, then adds back the light left unexplained."""
+
+from copy import copy
+
+import numpy as np
+
+from piddpm_runtime.classical import richardson_lucy
+from piddpm_runtime.layout import Layout
+from piddpm_runtime.methods.base import Iterated, Layers, Method, Sampled
+from piddpm_runtime.optics.bases import CosineBasis
+from piddpm_runtime.parallel import for_each
+from piddpm_runtime.stacks.blur import StackBlur, ring_transfer
+from piddpm_runtime.stacks.observation import neighbourhood, observe_slice
+from piddpm_runtime.stacks.solver import StackSolver
+from piddpm_runtime.survey import Survey
+from piddpm_runtime.tiling import Region
+
+
+class RichardsonLucy(Iterated):
+    def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
+        super().__init__(survey, psf, layout, estimated)
+        self.offset = np.float32(survey.no_light)  # A stack's darkest place still holds haze.
+        self.blur = StackBlur(ring_transfer(psf), layout.slices or 1)
+
+    def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
+        blur = copy(self.blur)
+        blur.threads = threads
+        estimate = richardson_lucy(counts - self.offset, blur, self.options.iterations)[blur.inside]
+        return {"image": estimate + blur.unexplained(estimate, counts, threads)}
+
+
+class Solved(Method):
+    def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
+        super().__init__(survey, psf, layout, estimated)
+        self.solver = StackSolver(psf, layout.slices or 1, survey)
+
+
+class Wiener(Solved):
+    def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
+        estimate = self.solver.wiener(counts, threads)[self.solver.blur.inside]
+        return {"image": estimate + self.solver.blur.unexplained(estimate, counts, threads)}
+
+
+class Diffusion(Solved, Sampled):
+    def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
+        solver, basis = self.solver, CosineBasis(counts.shape[1:], counts)
+        solution, layers = solver(counts, threads), {name: np.empty_like(counts) for name in self.options.layers}
+
+        def restore_slice(z: int) -> None:
+            planes = neighbourhood(counts, solution, z)[None]
+            observation = observe_slice(planes, self.calibration, solver.noise_gain, solver.optics[None], basis)
+            for name, layer in self.sample(observation, window, z, 1).items():
+                layers[name][z] = layer
+
+        for_each(restore_slice, len(counts), threads)
+        for name in self.options.objects:
+            layers[name] += solver.blur.unexplained(layers[name], counts, threads)
+        return layers

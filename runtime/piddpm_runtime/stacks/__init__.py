@@ -1,0 +1,1 @@
+"""Z-stacks in true 3D."""

@@ -1,0 +1,132 @@
+"""Convolution of a z-stack, in which every slice lights every other.
+
+At each lateral frequency it is a small matrix from the object's slices to the image's. For a round PSF that
+matrix depends on |f| alone, so a few hundred of them, one a ring, describe the whole cone of haze exactly
+along z: nothing wraps or is mirrored there, and they can be inverted.
+"""
+
+from functools import lru_cache
+from itertools import pairwise
+from math import ceil
+
+import numpy as np
+from scipy import fft, special
+
+from piddpm_runtime.optics.microscope import Microscope
+from piddpm_runtime.optics.psf import cone_slope, psf
+from piddpm_runtime.parallel import for_each
+
+BEYOND = 2  # Slices of object past each end of the stack, which take up the light from out there.
+FEWEST_SLICES, MOST_SLICES = 3, 512
+FURTHEST_STEP = 2.0  # In depths of field. Slices further apart say little about each other.
+WIDEST_CONE = 160  # Pixels of radius. Haze from further away is taken to be even.
+POOLING_SIGMA = 20  # Pixels.
+# The rings' outer edges in cycles per pixel. The first ring holds the mean alone.
+RING_EDGES = 1e-9 + np.expm1(0.012 * np.arange(192)) / 12
+
+
+def stack_psf(scope: Microscope, slices: int) -> np.ndarray:
+    """As much of the 3D PSF as a stack of this depth can tell from even haze."""
+    assert scope.z_step_um
+    widefield = scope.modality == "widefield"
+    reach_um = WIDEST_CONE * scope.pixel_um / cone_slope(scope) if widefield else 4 * scope.depth_of_field_um
+    reach = min(slices + BEYOND - 1, max(ceil(reach_um / scope.z_step_um), 2))
+    return psf(scope, slices=2 * reach + 1)
+
+
+def is_hazy(light: np.ndarray) -> bool:
+    """Whether a PSF, given the light in each slice, collects a point's light however far away, as a widefield does."""
+    return bool(min(light[0], light[-1]) > 0.5 * light[len(light) // 2])
+
+
+class Rings:
+    """The lateral cosine transform of planes of one shape, with the coefficients sorted into rings."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        ring = np.searchsorted(RING_EDGES, np.hypot.outer(*(np.arange(n) / (2 * n) for n in shape))).ravel()
+        self._order = np.argsort(ring.astype(np.uint8), kind="stable")
+        self._places = np.empty_like(self._order)
+        self._places[self._order] = np.arange(ring.size)
+        self._spans = [slice(*span) for span in pairwise([0, *np.bincount(ring, minlength=len(RING_EDGES)).cumsum()])]
+
+    def forward(self, plane: np.ndarray) -> np.ndarray:
+        return fft.dctn(plane, norm="ortho").take(self._order, mode="clip")
+
+    def inverse(self, coefficients: np.ndarray) -> np.ndarray:
+        return fft.idctn(
+            coefficients.take(self._places, mode="clip").reshape(self.shape), norm="ortho", overwrite_x=True
+        )
+
+    def mix(self, matrices: np.ndarray, coefficients: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Multiply each ring of (slices, coefficients) by its matrix."""
+        out = np.empty((matrices.shape[1], coefficients.shape[1]), np.float32) if out is None else out
+        for matrix, span in zip(matrices, self._spans, strict=True):
+            if span.stop > span.start:
+                out[:, span] = matrix @ coefficients[:, span]
+        return out
+
+    def spectra(self, stack: np.ndarray, threads: int = 1) -> np.ndarray:
+        spectra = np.empty((len(stack), stack[0].size), np.float32)
+        for_each(lambda z: np.copyto(spectra[z], self.forward(stack[z])), len(stack), threads)
+        return spectra
+
+    def planes(self, spectra: np.ndarray, threads: int = 1) -> np.ndarray:
+        planes = np.empty((len(spectra), *self.shape), np.float32)
+        for_each(lambda z: np.copyto(planes[z], self.inverse(spectra[z])), len(spectra), threads)
+        return planes
+
+    def filter(self, matrices: np.ndarray, stack: np.ndarray, threads: int = 1) -> np.ndarray:
+        return self.planes(self.mix(matrices, self.spectra(stack, threads)), threads)
+
+
+rings_for = lru_cache(maxsize=12)(Rings)
+
+
+def ring_frequencies() -> np.ndarray:
+    return np.concatenate([[0], (RING_EDGES[1:] + RING_EDGES[:-1]) / 2])
+
+
+def ring_transfer(psf: np.ndarray) -> np.ndarray:
+    """(rings, slices): each slice's transfer function, averaged around each ring."""
+    radii = np.hypot.outer(*(np.arange(n) - n // 2 for n in psf.shape[1:])).ravel()
+    shells = (8 * radii).round().astype(int)
+    mean_radii = np.bincount(shells, radii) / np.maximum(np.bincount(shells), 1)
+    profiles = np.stack([np.bincount(shells, plane.ravel()) for plane in psf], axis=1)
+    return special.j0(2 * np.pi * np.outer(ring_frequencies(), mean_radii)) @ profiles
+
+
+class StackBlur:
+    """Blurs an object of `slices + 2 · beyond` slices into a stack of `slices`, with an exact adjoint.
+
+    `transfer` comes from `ring_transfer`. Y and X are mirrored, as for `Blur`.
+    """
+
+    def __init__(self, transfer: np.ndarray, slices: int, beyond: int = BEYOND, threads: int = 1) -> None:
+        self.inside, self.threads, middle = slice(beyond, beyond + slices), threads, transfer.shape[1] // 2
+        self.hazy = is_hazy(transfer[0])
+        far = np.zeros((len(transfer), 1))
+        far[0] = self.hazy * transfer[0, middle]
+        table = np.concatenate([far, transfer, far], axis=1)
+        table[0] = far[0] if self.hazy else table[0]
+        offsets = np.subtract.outer(np.arange(slices) + beyond, np.arange(slices + 2 * beyond))
+        places = (offsets + middle + 1).clip(0, table.shape[1] - 1)
+        # The stack as a whole collects all the light of an object in its middle.
+        self.matrices = (table / table[0, places[:, beyond + slices // 2]].sum()).astype(np.float32)[:, places]
+
+    def __call__(self, volume: np.ndarray) -> np.ndarray:
+        return rings_for(volume.shape[1:]).filter(self.matrices, volume, self.threads)
+
+    def adjoint(self, stack: np.ndarray) -> np.ndarray:
+        return rings_for(stack.shape[1:]).filter(self.matrices.swapaxes(1, 2), stack, self.threads)
+
+    def unexplained(self, estimate: np.ndarray, stack: np.ndarray, threads: int = 1) -> np.ndarray:
+        """The smooth plane that, added to each slice of an estimate, gives it the stack's light.
+
+        It holds the offset, the background, and the haze of whatever lies beyond the stack.
+        """
+        rings, columns = rings_for(stack.shape[1:]), self.matrices[:, :, self.inside].sum(axis=1, keepdims=True)
+        explained = rings.mix(columns / columns[0] / len(stack), rings.spectra(estimate, threads))
+        misfit = rings.forward(stack.mean(axis=0, dtype=float).astype(np.float32)) - explained
+        pooling = np.exp(-2 * (np.pi * POOLING_SIGMA * ring_frequencies()) ** 2).astype(np.float32)
+        return rings.inverse(rings.mix(pooling[:, None, None], misfit)[0])

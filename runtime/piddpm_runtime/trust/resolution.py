@@ -1,0 +1,36 @@
+"""Resolution by Fourier ring correlation."""
+
+import numpy as np
+from scipy import fft, ndimage
+
+from piddpm_runtime.optics.blind import taper
+
+RINGS = 40
+FREQUENCIES = (np.arange(RINGS) + 0.5) / (2 * RINGS)  # Cycles per pixel.
+THRESHOLD = 1 / 7  # Nieuwenhuizen et al. (2013).
+
+
+def ring_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The mean of Re(F · S*) in each ring, over all planes of (..., Y, X). White noise gives its variance."""
+    height, width = shape = first.shape[-2:]
+    a, b = (fft.rfft2((x - x.mean(axis=(-2, -1), keepdims=True)) * taper(shape), norm="ortho") for x in (first, second))
+    rings = (np.hypot.outer(fft.fftfreq(height), fft.rfftfreq(width)) * 2 * RINGS).astype(int).ravel()
+    products = (a * b.conj()).real.reshape(-1, rings.size).mean(axis=0, dtype=float)
+    counts = np.bincount(rings, minlength=RINGS)[:RINGS]
+    means = np.bincount(rings, products, RINGS)[:RINGS] / np.maximum(counts, 1)
+    return np.interp(FREQUENCIES, FREQUENCIES[counts > 0], means[counts > 0])  # A small image leaves rings empty.
+
+
+def ring_correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For two images of one object with independent noise."""
+    powers = ring_products(first, first) * ring_products(second, second)
+    return ring_products(first, second) / np.sqrt(np.maximum(powers, 1e-300))
+
+
+def limiting_frequency(correlation: np.ndarray) -> float:
+    """Where the curve first falls below the threshold, in cycles per pixel: 0 if at once, and 0.5 if never."""
+    curve = ndimage.gaussian_filter1d(correlation, 0.7)
+    below = np.flatnonzero(curve < THRESHOLD)
+    if not below.size or not below[0]:
+        return 0.0 if below.size else 0.5
+    return float(np.interp(THRESHOLD, curve[[below[0], below[0] - 1]], FREQUENCIES[[below[0], below[0] - 1]]))
