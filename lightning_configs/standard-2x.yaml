@@ -11,4 +11,4 @@ data:
   batch_size: 12
   validation_images: 32
 trainer:
-  max_steps: 6000
+  max_steps: 5000

@@ -5,15 +5,14 @@ model:
     predicts: clean
     slices: 5
     nu: 0
-    widths: [32, 48, 64]
     schedule: {shift: 0.3}
     final_time_share: 0.8
     learning_rate: 0.002
     compiled: true
 data:
-  conditions: {cutoff: [0.1, 2.8], confocal: 0.4, aberration_rad: 0.3, photons: [4, 20000]}
+  conditions: {cutoff: [0.1, 2.8], confocal: 0.4, aberration_rad: 0.2, photons: [5, 40000]}
   batch_size: 24
   validation_images: 12
 trainer:
-  max_steps: 9000
+  max_steps: 13000
   precision: bf16-mixed

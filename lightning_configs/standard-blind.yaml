@@ -7,4 +7,4 @@ model:
 data:
   conditions: {guess_error: 0.22}
 trainer:
-  max_steps: 7000
+  max_steps: 5000

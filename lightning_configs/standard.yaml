@@ -13,6 +13,6 @@ model:
 data:
   batch_size: 24
 trainer:
-  max_steps: 32000
-  val_check_interval: 4000
+  max_steps: 28000
+  val_check_interval: 7000
   precision: bf16-mixed

@@ -57,7 +57,7 @@ def _psf(arguments: Namespace) -> None:
         else dict(zip("XYZ", ideal_widths(optics.microscope(), beads.psf.ndim)[::-1], strict=False))
     )
     for axis, width in zip("XYZ", beads.widths[::-1], strict=False):
-        spacing = optics.values.get("z_step_um" if axis == "Z" else "pixel_um")
+        spacing = optics.values.get("z_step_um" if axis == "Z" else "pixel_um", 0)
         line = f"  {axis}  {1000 * width * spacing:.0f} nm" if spacing else f"  {axis}  {width:.2f} pixels"
         print(
             line

@@ -88,6 +88,8 @@ class Micrographs(LightningDataModule):
 
     def check(self) -> None:
         """Read every micrograph once, so that a bad one stops the run before it starts."""
+        if self.pairs:
+            self.examples(TRAIN), self.examples(VALIDATION)
         for folder, files in zip(self.folders, self._files, strict=True):
             for file in files if folder.layout != "imagenet" else ():
                 check_size(file, folder.read(file).shape, self.patch)

@@ -1,5 +1,6 @@
 """Folders of sharp images: micrographs, photographs in ImageNet's layout, and BioSR's MRC files."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -66,7 +67,7 @@ def read_planes(file: Path) -> np.ndarray:
             pixels = pixels[..., :3].mean(axis=-1) if axes.endswith("S") else pixels
         elif file.suffix.lower() in MRC:
             # BioSR's files predate the MRC2014 header's identifier and machine stamp.
-            with mrcfile.open(file, permissive=True) as mrc:
+            with warnings.catch_warnings(action="ignore"), mrcfile.open(file, permissive=True) as mrc:
                 pixels = np.array(mrc.data)
         else:
             with Image.open(file) as picture:

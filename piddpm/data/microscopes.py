@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from piddpm_runtime.optics.blind import generic_microscope
+from piddpm_runtime.optics.blind import as_widefield, generic_microscope
 from piddpm_runtime.optics.microscope import AIR, OIL, WATER, Microscope
 from piddpm_runtime.optics.psf import psf
 from piddpm_runtime.specimens.drawing import log_uniform
 
 KERNEL = 97  # Every training PSF is cut or padded to this size, so that they stack.
-CONFOCAL_GAIN = 1.3  # The cutoff of the widefield that is taken for a confocal, over the confocal objective's.
 ZERNIKE_MODES = (4, 5, 6, 7, 8, 11)
 
 
@@ -59,8 +58,7 @@ class Conditions:
 
     def guess(self, scope: Microscope, rng: np.random.Generator) -> Microscope:
         """What might be estimated from this microscope's image."""
-        gain = CONFOCAL_GAIN if scope.modality == "confocal" else 1
-        return generic_microscope(scope.cutoff * gain * rng.lognormal(0, self.guess_error))
+        return generic_microscope(as_widefield(scope) * rng.lognormal(0, self.guess_error))
 
     def misaligned(self, scope: Microscope, rng: np.random.Generator) -> np.ndarray:
         """The PSF that a real instrument of this description might have."""

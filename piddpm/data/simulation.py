@@ -100,7 +100,7 @@ class Simulation:
         if rng.random() < 0.03:
             field = np.zeros_like(field)
         if rng.random() < 0.04:
-            sigma, points = log_uniform(rng, 0.3, 2.5), scatter(self.canvas, rng, rng.integers(1, 6))
+            sigma, points = log_uniform(rng, 0.3, 2.5), scatter(self.canvas, rng, int(rng.integers(1, 6)))
             field = field + splat(self.canvas, points, log_uniform(rng, 20, 2000) * rng.random(len(points)), sigma)
         return field
 

@@ -56,10 +56,12 @@ class StackSimulation:
         # Most of a stack is empty, so the slices with most in them are taken more often.
         z = max(rng.integers(len(solved.stack), size=rng.integers(1, 4)), key=lambda z: solved.truth[z].sum())
         region = tuple(slice(start, start + self.size) for start in rng.integers(self.side - self.size + 1, size=2))
-        way = rng.integers(8)
+        way = int(rng.integers(8))
         planes, truth = neighbourhood(solved.stack, solved.solution, z, region), solved.truth[None, z, *region]
         planes, truth = (np.rot90(part[..., :: 1 if way < 4 else -1], way, (1, 2)) for part in (planes, truth))
-        return SliceExample(*as_fields(planes, truth, solved.optics, solved.noise_gain, *astuple(solved.calibration)))
+        return SliceExample(
+            *as_fields(planes, truth, solved.optics[z], solved.noise_gain, *astuple(solved.calibration))
+        )
 
     def _instrument(self, rng: np.random.Generator, number: int) -> Instrument:
         scope = self.conditions.microscope(rng)
@@ -71,7 +73,7 @@ class StackSimulation:
         true = replace(
             scope,
             pixel_um=scope.pixel_um * np.exp(errors[0] * self.conditions.width_error),
-            z_step_um=scope.z_step_um * np.exp(errors[1] * 3 * self.conditions.width_error),
+            z_step_um=scope.z_step_um * np.exp(errors[1] * 2 * self.conditions.width_error),
             aberrations=((11, errors[2] * self.conditions.aberration_rad),),
         )
         told = stack_psf(scope, DEEPEST)
@@ -99,4 +101,5 @@ class StackSimulation:
         solution, truth = solver(stack), gain * specimen[blur.inside, *view]
         # An even glow cannot be told from the background, and the runtime adds it back afterwards.
         truth = truth - np.float32(np.quantile(truth[:, ::4, ::4], 0.02))
-        return Solved(stack, truth, solution, solver.optics, solver.noise_gain, survey.calibration)
+        optics = np.array([solver.optics_at(z) for z in range(slices)])
+        return Solved(stack, truth, solution, optics, solver.noise_gain, survey.calibration)

@@ -116,8 +116,16 @@ class UNet(nn.Module):
             skips.append(x)
             x = encoder(modulate(down(x), embedding))
         for up, decoder in zip(reversed(self.ups), reversed(self.decoders), strict=True):
-            x = decoder(skips.pop() + functional.interpolate(up(x), scale_factor=2.0))
+            x = decoder(skips.pop() + self._doubled(up(x)))
         return self.head(x) + self.blend(self.gate(x) * planes)
+
+    def _doubled(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return functional.interpolate(x, scale_factor=2.0)  # It exports as one fast operator.
+        # The same values. Under torch.compile (2.13, CPU), `interpolate` here passes back no gradient at all.
+        count, channels, height, width = x.shape
+        repeated = x.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
+        return repeated.reshape(count, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
 
 
 def _stages(widths: Sequence[int], blocks: Sequence[int]) -> nn.ModuleList:

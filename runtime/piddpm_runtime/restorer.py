@@ -83,7 +83,7 @@ class Restorer:
         return check(plan, [pixels[tuple(n // 2 for n in pixels.shape[: -3 if slices else -2])]])
 
     def _slices(self, shape: tuple[int, ...]) -> int | None:
-        deep = self.optics.z_step_um if isinstance(self.optics, Microscope) else np.ndim(self.optics) == 3
+        deep = self.optics.z_step_um if isinstance(self.optics, Microscope) else getattr(self.optics, "ndim", 0) == 3
         if not deep or len(shape) < 3:
             return None
         if note := why_not_3d(self.options, self.optics, shape[-3]):

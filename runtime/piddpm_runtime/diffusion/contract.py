@@ -80,7 +80,8 @@ class ModelSpec:
         try:
             values = {item.name: json.loads(metadata[f"piddpm.{item.name}"]) for item in fields(cls)}
             parts = {"schedule": Schedule(**values["schedule"]), "sampling": Sampling(**values["sampling"])}
-            spec = cls(**values | parts | {"wiener_levels": tuple(values["wiener_levels"])})
+            values.update(parts, wiener_levels=tuple(values["wiener_levels"]))
+            spec = cls(**values)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{source} has a damaged description ({error!r}). Export it again.") from error
         if (spec.slices, spec.upscale) not in ((1, 1), (1, 2), (5, 1)) or spec.normalisation != cls.normalisation:

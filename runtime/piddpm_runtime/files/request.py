@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.files.channels import ChannelOptics
 from piddpm_runtime.files.given import Given
 from piddpm_runtime.files.psf_files import read_psf
 from piddpm_runtime.io.files import image_name
@@ -43,6 +44,9 @@ class Request:
     def validate(self) -> None:
         """Refuse what would fail for every file."""
         self.options.check_model()
+        optics = ChannelOptics({name: values[0] for name, values in self.given.items() if name != "psf"})
+        if not optics.missing:
+            optics.microscope()
         for path in self.given.get("psf", ()):
             read_psf(path, None, None)
 

@@ -20,6 +20,7 @@ from piddpm_runtime.io import ome_tiff
 from piddpm_runtime.io.files import refuse_existing
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
+from piddpm_runtime.methods import Layers
 from piddpm_runtime.optics.binning import repeated
 from piddpm_runtime.tiling import Tile, core_size
 from piddpm_runtime.trust.report import is_report_of, write_report
@@ -142,7 +143,8 @@ def _restore(
     for frame in frames:
         region = tuple(slice(0, length) for length in frame.source.shape)
         plane = repeated(frame.source[region]) if options.upscale > 1 else frame.source[region]
-        notes.update(frame.store(Tile(region, region), dict.fromkeys(options.objects, plane), options.upscale))
+        layers: Layers = dict.fromkeys(options.objects, plane)
+        notes.update(frame.store(Tile(region, region), layers, options.upscale))
         progress(prod(frame.source.shape))
     return list(notes)
 

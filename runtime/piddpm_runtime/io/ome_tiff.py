@@ -59,14 +59,14 @@ def create(path: Path, scenes: Sequence[Scene]) -> Iterator[list[Stored]]:
     layouts = [(scene.pixels.shape, scene.pixels.dtype) for scene in scenes]
     size = sum(prod(shape[:-2]) * (prod(shape[-2:]) * dtype.itemsize + 512) for shape, dtype in layouts)
     with atomic(path) as partial, partial.open("w+b") as file:
-        starts, description = [], ome_xml(scenes)
+        starts: list[int] = []
         with tifffile.TiffWriter(file, bigtiff=size > CLASSIC_BYTES, ome=False, shaped=False) as tiff:
             for (shape, dtype), scene in zip(layouts, scenes, strict=True):
                 placed = tiff.write(
                     shape=(prod(shape[:-2]), *shape[-2:]),
                     dtype=dtype,
                     photometric="minisblack",
-                    description=None if starts else description,
+                    description=None if starts else ome_xml(scenes),
                     resolution=(1e4 / scene.pixel_um,) * 2 if scene.pixel_um else None,
                     resolutionunit="centimeter" if scene.pixel_um else None,
                     metadata=None,

@@ -48,7 +48,7 @@ class Diffusion(Solved, Sampled):
 
         def restore_slice(z: int) -> None:
             planes = neighbourhood(counts, solution, z)[None]
-            observation = observe_slice(planes, self.calibration, solver.noise_gain, solver.optics[None], basis)
+            observation = observe_slice(planes, self.calibration, solver.noise_gain, solver.optics_at(z)[None], basis)
             for name, layer in self.sample(observation, window, z, 1).items():
                 layers[name][z] = layer
 

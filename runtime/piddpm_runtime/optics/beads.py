@@ -45,7 +45,7 @@ def average_beads(image: np.ndarray) -> Beads:
     places = np.array(ndimage.maximum_position(projection, labels, range(1, count + 1)))
     gaps = spatial.KDTree(places).query(places, k=2, p=np.inf)[0][:, 1]
     room = np.minimum(gaps - 1.5 * width, np.minimum(places, np.array(projection.shape) - 1 - places).min(axis=1))
-    radius = int(np.clip(np.quantile(room, 0.6, method="higher"), LEAST_RADIUS * width, RADIUS * width))
+    radius = int(np.clip(np.quantile(room, 0.25), LEAST_RADIUS * width, RADIUS * width))
 
     crops = [values[..., y - radius : y + radius + 1, x - radius : x + radius + 1] for y, x in places[room >= radius]]
     crops = [crop - level for crop in crops if clipped is None or crop.max() < clipped]
@@ -64,7 +64,7 @@ def half_maximum_widths(spot: np.ndarray) -> tuple[float, ...]:
     """The full width at half maximum along each axis, in pixels, through the brightest one."""
     peak, widths = np.unravel_index(spot.argmax(), spot.shape), []
     for axis, middle in enumerate(peak):
-        line = spot[*peak[:axis], :, *peak[axis + 1 :]]
+        line = np.moveaxis(spot, axis, -1)[peak[:axis] + peak[axis + 1 :]]
         fine = ndimage.map_coordinates(line, [np.arange(50 * len(line) - 49) / 50], order=3, mode="nearest")
         labels, _ = ndimage.label(fine >= fine[max(50 * middle - 50, 0) : 50 * middle + 51].max() / 2)
         widths.append(np.count_nonzero(labels == labels[50 * middle]) / 50)

@@ -32,6 +32,11 @@ def generic_microscope(cutoff: float) -> Microscope:
     return Microscope(na=1.1, emission_nm=520, pixel_um=cutoff * 0.52 / 2.2)
 
 
+def as_widefield(scope: Microscope) -> float:
+    """The cutoff of the widefield that this microscope's images are taken for."""
+    return scope.cutoff * (1.3 if scope.modality == "confocal" else 1)
+
+
 @dataclass(frozen=True)
 class Spectrum:
     """Mean power in rings of frequency, and how many coefficients each ring holds."""
@@ -58,19 +63,25 @@ class Spectrum:
 
     def is_sharper_than(self, scope: Microscope) -> bool:
         """Whether there is plainly detail at frequencies that the microscope cannot pass."""
-        limit = scope.cutoff * (1.5 if scope.modality == "confocal" else 1.1)
-        beyond = (limit < FREQUENCIES) & (1.35 * limit > FREQUENCIES) & (self.counts > 50)
+        limit = scope.cutoff * (1.5 if scope.modality == "confocal" else 1.05)
+        beyond = (limit < FREQUENCIES) & (1.25 * limit > FREQUENCIES) & (self.counts > 50)
         if limit > 0.48 or not beyond.any():
             return False
-        # The second term allows for the faint leakage that even a noiseless image has.
-        allowed = 4 * self._noise + 1e-5 * np.interp(limit / 4, FREQUENCIES, self.power)
-        return bool(np.median(self.power[beyond]) > allowed)
+        # Even a noiseless image has some faint leakage out there.
+        excess = np.median(self.power[beyond]) - 1e-5 * np.interp(limit / 4, FREQUENCIES, self.power)
+        return bool(excess > 4 * self._noise or (excess > 0 and self._leads(scope)[1] > 15))
 
     def is_blurrier_than(self, scope: Microscope) -> bool:
-        """Whether the spectrum plainly ends at half the microscope's cutoff or so."""
-        near, far = (scope.cutoff / 1.3 < CUTOFFS), (scope.cutoff / 1.6 > CUTOFFS)
-        evidence = self.evidence
-        return bool(near.any() and far.any() and evidence[far].max() > evidence[near].max() + 12)
+        """Whether the spectrum plainly ends well short of the microscope's cutoff."""
+        return self._leads(scope)[0] > 7
+
+    def _leads(self, scope: Microscope) -> tuple[float, float]:
+        """By how much the log evidence favours a far lower cutoff, and a far higher one, over the microscope's."""
+        ratios = np.log(CUTOFFS / min(as_widefield(scope), CUTOFFS[-1]))
+        lower, near, higher = (
+            self.evidence[part].max(initial=-1e9) for part in (ratios < -0.3, abs(ratios) <= 0.3, ratios > 0.3)
+        )
+        return float(lower - near), float(higher - near)
 
     @cached_property
     def evidence(self) -> np.ndarray:

@@ -76,7 +76,7 @@ def rings(size: int, rng: np.random.Generator) -> np.ndarray:
 def shapes(size: int, rng: np.random.Generator) -> np.ndarray:
     """Evenly bright discs and bars with sharp edges, such as large beads and calibration slides."""
     grid, field = np.arange(size) + 1j * np.arange(size)[:, None], np.zeros((size, size), np.float32)
-    for centre in scatter(size, rng, rng.integers(3, 14)):
+    for centre in scatter(size, rng, int(rng.integers(3, 14))):
         offset, radius = grid - centre, log_uniform(rng, 2, size / 5)
         if rng.random() < 0.5:
             inside = radius - np.abs(offset)

@@ -146,5 +146,5 @@ def volume(shape: Shape, aspect: float, rng: np.random.Generator, kind: str | No
         kinds = rng.choice(list(KINDS), rng.choice([1, 2], p=[0.7, 0.3]), p=weights / weights.sum())
         field = np.sum([volume(shape, aspect, rng, kind) * log_uniform(rng, 0.2, 1) for kind in kinds], axis=0)
     else:
-        field = KINDS[kind][0](Space(shape, aspect, rng))  # type: ignore[operator]
+        field = KINDS[kind][0](Space(shape, aspect, rng))
     return (field / (field.max() or 1)).astype(np.float32)

@@ -13,8 +13,8 @@ def slice_gains(patches: np.ndarray, hazy: bool) -> tuple[np.ndarray, list[str]]
 
     `patches` is (Z, N): the mean signal in parts of each slice. A fault scales all parts alike; a specimen does not.
     """
-    slices, faults = len(patches), []
-    gains = np.ones(slices)
+    slices, gains = len(patches), np.ones(len(patches))
+    faults: list[str] = []
     if slices < FEWEST_SLICES or patches.shape[1] < 4 or not (patches > 0).all():
         return gains, faults
     logs, z = np.log(patches), np.arange(slices)

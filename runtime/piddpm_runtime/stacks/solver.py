@@ -7,15 +7,20 @@ import numpy as np
 
 from piddpm_runtime.optics.blind import FREQUENCIES
 from piddpm_runtime.parallel import for_each
-from piddpm_runtime.stacks.blur import RING_EDGES, StackBlur, ring_frequencies, ring_transfer, rings_for
+from piddpm_runtime.stacks.blur import BEYOND, RING_EDGES, StackBlur, ring_frequencies, ring_transfer, rings_for
 from piddpm_runtime.survey import Survey
 
 # Stored models depend on these numbers: changing one needs a new model format version.
-ITERATIONS = 7
-RELAXATION = 1.7
-THRESHOLD = 4.5  # In units of the linear estimate's noise.
-LATERAL, AXIAL, LEVEL = 20, 0.12, 0.002  # The prior's weights on ∇xy, ∂z and the object itself.
-STACK_OPTICS = 5
+ITERATIONS = 9
+RELAXATION = 1.65
+COUPLING = 0.65  # ADMM's ρ, over the root of the smoothness.
+SMOOTHNESS, POWER = 0.4, 0.87  # The prior's weight is SMOOTHNESS / SNR^POWER.
+LATERAL, AXIAL, LEVEL = 16, 0.15, 0.0012  # Its shares for ∇xy, ∂z and the object itself.
+END_LINK = 0.1  # Scales ∂z across the stack's ends.
+THRESHOLD = 9.0  # In units of the linear estimate's noise.
+GARROTE = 0.3  # The share of the threshold that bright things are spared.
+
+STACK_OPTICS = 7
 
 
 class Solution(NamedTuple):
@@ -43,12 +48,11 @@ class StackSolver:
 
         variance = max(survey.noise_variance, 1e-30)
         snr = np.clip(np.interp(frequency, FREQUENCIES, survey.spectrum.power) / variance - 1, 0.1, 1e5)
-        smoothness = 0.4 * snr**-0.85
-        self._factorise(smoothness * response.sum() ** 2, 0.8 * smoothness**0.5 * response.sum() ** 2)
+        smoothness = SMOOTHNESS * snr**-POWER
+        self._factorise(smoothness * response.sum() ** 2, COUPLING * smoothness**0.5 * response.sum() ** 2)
         self.threshold = float(THRESHOLD * self.noise_gain * variance**0.5)
         depth = np.log(response.sum() / response.max())  # Of the focus, in slices.
-        optics = [np.log(width) + 1.5, depth - 1, self.blur.hazy, np.log(snr) / 4, np.log(slices / 16) / 2]
-        self.optics = np.array(optics, np.float32)
+        self._optics = [np.log(width) + 1.5, depth - 1, self.blur.hazy, np.log(snr) / 4, np.log(slices / 16) / 2]
 
     def __call__(self, stack: np.ndarray, threads: int = 1) -> Solution:
         rings = rings_for(stack.shape[1:])
@@ -70,19 +74,26 @@ class StackSolver:
             for_each(partial(advance, first=not iteration, last=iteration == ITERATIONS), len(linear), threads)
         return Solution(linear, proposal, sparse)
 
+    def optics_at(self, z: int) -> np.ndarray:
+        """What the network is told with a slice: the optics, the light, and how near it is to each end."""
+        ends = np.exp(-np.array([z, self.blur.matrices.shape[1] - 1 - z]) / 1.5)
+        return np.concatenate([self._optics, 2 * ends], dtype=np.float32)
+
     def wiener(self, stack: np.ndarray, threads: int = 1) -> np.ndarray:
         return rings_for(stack.shape[1:]).filter(self._fit, stack - np.float32(stack.mean(dtype=float)), threads)
 
     def _shrink(self, values: np.ndarray) -> np.ndarray:
-        """Halfway between a soft threshold and the garrote, which takes less from bright things."""
+        """Between a soft threshold and the non-negative garrote."""
         above = np.maximum(values, np.float32(self.threshold))
-        above -= (self.threshold / 2) * (1 + self.threshold / above)
+        above -= self.threshold * (1 - GARROTE) + GARROTE * self.threshold**2 / above
         return np.maximum(above, 0, out=above)
 
     def _factorise(self, smoothness: float, coupling: float) -> None:
         rings, slices, depth = self.blur.matrices.shape
         identity, frequencies = np.eye(depth), ring_frequencies()
-        axial = AXIAL * np.diff(identity).dot(np.diff(identity).T) + LEVEL * identity
+        steps = np.diff(identity)
+        steps[:, [BEYOND - 1, -BEYOND]] *= END_LINK  # A specimen may well stop where the stack does, as at the glass.
+        axial = AXIAL * steps @ steps.T + LEVEL * identity
         self._fit, self._pull = (
             np.empty((rings, depth, slices), np.float32),
             np.empty((rings, depth, depth), np.float32),

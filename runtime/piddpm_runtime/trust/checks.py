@@ -96,7 +96,8 @@ def check(plan: Plan, frames: Sequence[Any], pixel_um: float | None = None) -> C
     ).clip(-6, 6)
 
     # Adding noise to one copy and taking it from the other leaves them independent, each with half the light.
-    part = image[len(image) // 2, ..., *middle(image.shape[-2:], 512)]
+    rows, columns = middle(image.shape[-2:], 512)
+    part = image[len(image) // 2, ..., rows, columns]
     level = ndimage.uniform_filter(part, 3, axes=(-2, -1)) - plan.calibration.floor
     extra = plan.calibration.sigma(level) * np.random.default_rng(options.seed).standard_normal(part.shape, np.float32)
     halves = np.stack([part + extra, part - extra])

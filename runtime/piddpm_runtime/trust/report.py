@@ -116,7 +116,7 @@ def _section(section: Section, method: str) -> dict[str, Any]:
         "labels": section.labels[::step],
         "limits": limits,
         "pictures": {
-            name: [_png(plane, *limits[name], name == "residual") for plane in array] for name, array in arrays.items()
+            name: [_png(plane, limits[name], name == "residual") for plane in array] for name, array in arrays.items()
         },
         "curves": {name: curve.tolist() for name, curve in checks.curves.items()},
         "optics": [
@@ -132,8 +132,8 @@ def _section(section: Section, method: str) -> dict[str, Any]:
     }
 
 
-def _png(plane: np.ndarray, low: float, high: float, diverging: bool) -> str:
-    picture, buffer = grey(plane, low, high), io.BytesIO()
+def _png(plane: np.ndarray, limits: list[float], diverging: bool) -> str:
+    picture, buffer = grey(plane, *limits), io.BytesIO()
     if diverging:
         picture.putpalette(DIVERGING.astype(np.uint8).tobytes())
     picture.save(buffer, "png", compress_level=3)

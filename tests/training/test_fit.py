@@ -1,0 +1,210 @@
+import os
+import shutil
+import subprocess
+import sys
+import time
+from functools import partial
+
+import mrcfile
+import numpy as np
+import pytest
+import tifffile
+import torch
+from PIL import Image
+
+from piddpm.networks.unet import UNet
+from piddpm.training import run
+from piddpm_export.weights import load_network
+from piddpm_runtime import psf, restore
+from piddpm_runtime.diffusion.loop import reverse_loop
+from piddpm_runtime.diffusion.noise import positional_noise
+from piddpm_runtime.diffusion.observation import Filters, observe
+from piddpm_runtime.evaluation import psnr
+from piddpm_runtime.optics.calibration import calibrate
+from piddpm_runtime.specimens import specimen
+
+QUIET = ["--trainer.logger=false", "--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]
+BRIEF = [
+    *QUIET,
+    "--trainer.max_steps=2",
+    "--data.batch_size=2",
+    "--data.patch=32",
+    "--trainer.limit_val_batches=0",
+    "--model.compiled=false",
+    "--trainer.precision=32",
+    "--data.workers=0",
+    "--trainer.default_root_dir=run",
+]
+COMMAND = [sys.executable, "-m", "piddpm"]
+
+
+def weights(path):
+    return torch.load(path)["state_dict"]
+
+
+def test_fit_export_and_restore_with_the_onnx_loop_matching_torch(piddpm, tmp_path, filaments, scope, optics_flags):
+    logged_out = {k: v for k, v in os.environ.items() if not k.startswith("WANDB")} | {"NETRC": str(tmp_path / "none")}
+    done = subprocess.run(
+        [*COMMAND, "fit", "--config", "smoke"], env=logged_out, capture_output=True, text=True, check=True
+    )
+    assert "W&B logs offline" in done.stderr
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert list(folder.glob("wandb/offline-run-*/files/media/images/val/*.png"))
+    assert {"train/physics", "val/psnr", "val/ms_ssim"} <= set(
+        next(folder.glob("csv/*/metrics.csv")).read_text().split()[0].split(",")
+    )
+
+    assert piddpm("export", folder / "last.ckpt", "-o", "model.onnx").status == 0
+    image, truth = filaments
+    tifffile.imwrite("in.tif", image)
+    piddpm("restore", "in.tif", "-o", "out.tif", "--model", "model.onnx", "--steps", 6, "--seed", 3, *optics_flags)
+    network, spec = load_network(folder / "last.ckpt")
+    filters = Filters(torch.tensor(psf(scope)), image.shape, spec.wiener_levels)
+    observation = observe(torch.tensor(image)[None, None], calibrate(image), filters)
+    noise = partial(positional_noise, 3, (slice(0, 128),) * 2, 0, 0)
+    with torch.no_grad():
+        draw = reverse_loop(
+            network, spec, type(spec.sampling)(steps=6), observation, lambda step: torch.tensor(noise(step))
+        )
+    np.testing.assert_allclose(
+        tifffile.imread("out.tif"), observation.counts(draw.clean)[0, 0], atol=1e-4 * np.ptp(truth)
+    )
+    assert psnr(restore(image, scope, model="model.onnx"), truth) > psnr(image, truth)
+    assert (
+        piddpm("validate", "--config", folder / "config.yaml", "--ckpt_path", folder / "last.ckpt", *QUIET).status == 0
+    )
+
+
+@pytest.mark.parametrize("configs", ["unet", "ddpm", "pi_ddpm", "standard standard-2x", "standard-3d"])
+def test_each_recipe_trains_exports_and_restores(piddpm, scope, rng, configs):
+    assert piddpm("fit", *(f"--config={name}" for name in configs.split()), *BRIEF).status == 0
+    assert piddpm("export", "run/last.ckpt", "-o", "model.onnx").status == 0
+    tifffile.imwrite("in.tif", rng.poisson(80, (5, 24, 24)).astype(np.uint16))
+    optics = ["--z-step=0.2", "--na=1.4", "--emission=520", "--pixel-size=0.065"] if "3d" in configs else ["--axes=TYX"]
+    upscale = 1 + ("2x" in configs)
+    assert (
+        piddpm("restore", "in.tif", "-o", "out.tif", "--model", "model.onnx", "--upscale", upscale, *optics).status == 0
+    )
+    result = tifffile.imread("out.tif")
+    assert result.shape == (5, 24 * upscale, 24 * upscale) and np.isfinite(result).all()
+
+
+def test_the_paper_size_has_29_million_parameters(piddpm):
+    training = run(
+        [
+            "fit",
+            "--config=pi_ddpm",
+            "--config=paper_size",
+            *BRIEF,
+            "--trainer.max_steps=1",
+            "--trainer.enable_checkpointing=false",
+        ]
+    )
+    assert sum(p.numel() for p in training.model.network.parameters()) == pytest.approx(28.9e6, rel=0.02)
+
+
+def test_the_two_stages_follow_one_another(piddpm, tmp_path, rng):
+    for folder in ("data/imagenet/train/n01", "data/BioSR/CCPs/Cell_001"):
+        (tmp_path / folder).mkdir(parents=True)
+    Image.effect_mandelbrot((300, 200), (-2, -1, 1, 1), 30).save("data/imagenet/train/n01/n01_1.JPEG")
+    mrcfile.write("data/BioSR/CCPs/Cell_001/SIM_gt.mrc", specimen(100, rng, "rings"))
+    assert piddpm("fit", "--config=pi_ddpm", "--config=stage1_imagenet", *BRIEF).status == 0
+    second = ["--config=stage2_biosr", *BRIEF, "--model.start_from=run/last.ckpt", "--trainer.default_root_dir=second"]
+    assert piddpm("fit", "--config=pi_ddpm", *second, "--model.learning_rate=0", "--seed_everything=5").status == 0
+    torch.testing.assert_close(*(weights(f"{name}/last.ckpt")["average.stem.weight"] for name in ("run", "second")))
+
+
+def test_finetuning_starts_from_the_shipped_weights(piddpm, tmp_path, rng):
+    (tmp_path / "sharp").mkdir()
+    tifffile.imwrite("sharp/a.tif", specimen(80, rng, "rings"))
+    optics = "--data.microscope={na: 1.4, emission_nm: 520, pixel_um: 0.065}"
+    assert (
+        piddpm("fit", "--config=finetune", "--data.images=sharp", optics, *BRIEF, "--model.learning_rate=0").status == 0
+    )
+    tuned, spec = load_network("run/last.ckpt")
+    torch.testing.assert_close(tuned.state_dict(), load_network("standard")[0].state_dict())
+    assert spec.trained_for["microscope"]["na"] == 1.4
+
+
+def test_a_killed_run_ends_where_an_unbroken_one_does(piddpm, tmp_path):
+    arguments = [
+        "fit",
+        "--config=smoke",
+        *QUIET,
+        "--trainer.max_steps=330",
+        "--trainer.val_check_interval=200",
+        "--data.batch_size=2",
+    ]
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+    with subprocess.Popen([*COMMAND, *arguments, "--trainer.default_root_dir=whole"], env=one_thread):
+        with subprocess.Popen([*COMMAND, *arguments, "--trainer.default_root_dir=broken"], env=one_thread) as broken:
+            while not (tmp_path / "broken" / "last.ckpt").exists() and broken.poll() is None:
+                time.sleep(0.005)
+            broken.kill()
+        assert torch.load("broken/last.ckpt")["global_step"] == 250
+        subprocess.run(
+            [*COMMAND, "fit", "--config=broken/config.yaml", "--ckpt_path=broken/last.ckpt"], env=one_thread, check=True
+        )
+    assert torch.load("broken/last.ckpt")["global_step"] == 330
+    torch.testing.assert_close(weights("broken/last.ckpt"), weights("whole/last.ckpt"), rtol=0, atol=0)
+
+
+def test_two_processes_see_different_data_and_agree_on_the_weights(piddpm, tmp_path):
+    (tmp_path / "witness.py").write_text("""
+import lightning, torch
+class Witness(lightning.Callback):
+    def on_train_batch_end(self, trainer, module, outputs, batch, index):
+        torch.save((batch.image, module.average.state_dict()), f"rank{trainer.global_rank}.pt")
+""")
+    parallel = [
+        "--trainer.devices=2",
+        "--trainer.strategy=ddp",
+        "--trainer.callbacks+=witness.Witness",
+        "--trainer.max_steps=3",
+    ]
+    environment = os.environ | {
+        "PYTHONPATH": str(tmp_path),
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    }
+    subprocess.run([*COMMAND, "fit", "--config=smoke", *QUIET, *parallel], env=environment, check=True, timeout=200)
+    (first, first_weights), (second, second_weights) = (torch.load(f"rank{rank}.pt") for rank in (0, 1))
+    assert not torch.equal(first, second)
+    torch.testing.assert_close(first_weights, second_weights, rtol=0, atol=0)
+    assert len(list(tmp_path.glob("runs/*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--config=nothing", "neither a file nor one of"),
+        ("--config=smoke --data.images=empty", "holds no TIFF"),
+        ("--config=smoke --data.images=small", "smaller than the patch"),
+        ("--config=finetune", "nothing to train on"),
+        ("--config=smoke --model.start_from=standard", "different network"),
+        ("--config=smoke --ckpt_path=none.ckpt", "does not exist"),
+        ("--config=smoke --trainer.default_root_dir=used", "Resume it"),
+        ("--config=smoke --model.learning_rate=1e12", "Lower --model.learning_rate"),
+    ],
+)
+def test_a_run_that_cannot_work_names_the_cause(piddpm, tmp_path, arguments, cause):
+    for folder in ("empty", "small", "used"):
+        (tmp_path / folder).mkdir()
+    tifffile.imwrite("small/a.tif", np.eye(20))
+    (tmp_path / "used" / "last.ckpt").touch()
+    done = piddpm("fit", *arguments.split(), *QUIET)
+    assert done.status == 1 and cause in done.err.splitlines()[-1]
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a compiler")
+def test_compiling_keeps_every_gradient():
+    torch.manual_seed(0)
+    network = UNet(3, "clean", [16, 16], [0, 1], [0], 2).to(memory_format=torch.channels_last)
+    inputs = torch.randn(2, 1, 16, 16), torch.randn(2, 3, 16, 16), torch.rand(2), torch.randn(2, 2)
+
+    def gradient(model):
+        with torch.autocast("cpu", torch.bfloat16):
+            return torch.autograd.grad(model(*inputs)[0].square().sum(), network.downs[0].weight)[0]
+
+    plain = gradient(network)
+    assert (gradient(torch.compile(network)) - plain).norm() < 0.05 * plain.norm()
+    torch.testing.assert_close(network(*inputs), network.eval()(*inputs))
