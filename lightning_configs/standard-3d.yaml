@@ -1,4 +1,5 @@
-# The shipped model for z-stacks: piddpm fit --config standard-3d --data.images FOLDER_OF_SHARP_IMAGES
+# The first stage of the shipped model for z-stacks:
+#   piddpm fit --config standard-3d --data.images FOLDER_OF_SHARP_IMAGES
 model:
   class_path: piddpm.modules.PIDDPM
   init_args:

@@ -28,6 +28,7 @@ class Conditions:
         guess_error: Above 0, the model is told only a guess at the optics, as `restore` makes when they are
             missing: always a widefield, with this standard deviation in the logarithm of its cutoff.
         z_step: The range of the distance between a stack's slices, in depths of field.
+        softened: The share of volumes that are smoothed over a voxel or so, as in a finely sampled stack.
         photons: The range of light in an object's bright parts, per pixel.
         read_noise: The range of read noise, in electrons.
     """
@@ -41,6 +42,7 @@ class Conditions:
     width_error: float = 0.02
     guess_error: float = 0.0
     z_step: tuple[float, float] = (0.07, 2.0)
+    softened: float = 0.0
     photons: tuple[float, float] = (2, 60000)
     read_noise: tuple[float, float] = (0.3, 3)
 

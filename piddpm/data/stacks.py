@@ -4,6 +4,7 @@ from dataclasses import astuple, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from piddpm.data.example import SliceExample, as_fields
 from piddpm.data.microscopes import Conditions, central
@@ -89,6 +90,8 @@ class StackSimulation:
             specimen = draped(Space(shape, instrument.aspect, rng), self.objects.field(shape[1], rng))
         else:
             specimen = volume(shape, min(instrument.aspect, 6), rng)
+        if self.conditions.softened and rng.random() < self.conditions.softened:
+            specimen = ndimage.gaussian_filter(specimen, rng.uniform(0.4, 1.3) * rng.uniform(0.7, 1.3, 2)[[0, 1, 1]])
         blur, view = StackBlur(instrument.true, slices, beyond), (slice(margin, margin + self.side),) * 2
         blurred = blur(specimen.astype(np.float32))[:, *view]
 

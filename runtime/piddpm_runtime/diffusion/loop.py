@@ -11,6 +11,9 @@ from piddpm_runtime.diffusion.guidance import REGULARISERS, DataStep, physics_gr
 from piddpm_runtime.diffusion.observation import Observation
 from piddpm_runtime.optics.blur import Blur
 
+# The network's error spans a few pixels, so white noise needs this many times its variance to stand in for it.
+DOUBT = 3.5
+
 
 class Draw(NamedTuple):
     """One run of the loop, in the observation's local units."""
@@ -30,10 +33,11 @@ def reverse_loop(
     network: Network, spec: ModelSpec, sampling: Sampling, observation: Observation, noise: Callable[[int], Array]
 ) -> Draw:
     """Ancestral sampling."""
+    xp = namespace(observation.scale)
     levels, filters = spec.schedule.levels(sampling.steps), observation.filters if sampling.guidance else None
     data_step = DataStep(observation, filters, sampling.guidance) if filters and spec.predicts == "clean" else None
     # With ᾱ = 0 neither the network nor the step uses the state, so no noise is drawn for it.
-    state = noise(0) if levels[0] else namespace(observation.scale).zeros_like(observation.scale)
+    state = noise(0) if levels[0] else xp.zeros_like(observation.scale)
     for step, (alpha_bar, next_alpha_bar) in enumerate(pairwise(levels), start=1):
         times = constant([alpha_bar] * state.shape[0], state)
         prediction, log_variance = network(state, observation.features, times, observation.optics)
@@ -48,19 +52,21 @@ def reverse_loop(
             clean = (state - (1 - alpha_bar) ** 0.5 * prediction) / alpha_bar**0.5
         else:
             clean = data_step(prediction) if data_step else prediction
-        state = ddpm_step(state, clean, alpha_bar, next_alpha_bar, noise(step)) if next_alpha_bar < 1 else clean
+        # A few long steps are too timid unless they also carry the network's doubt about the clean image.
+        doubt = DOUBT * xp.exp(log_variance) if spec.predicts == "clean" and sampling.steps > 1 else 0.0
+        state = ddpm_step(state, clean, doubt, alpha_bar, next_alpha_bar, noise(step)) if next_alpha_bar < 1 else clean
         if sampling.regulariser_weight:
             gradient = REGULARISERS[sampling.regulariser](observation.signal(state, next_alpha_bar))
             state = state - sampling.regulariser_weight * gradient
     return Draw(state, first_log_variance)
 
 
-def ddpm_step(state: Array, clean: Array, alpha_bar: float, next_alpha_bar: float, noise: Array) -> Array:
-    """A draw from q(y_s | y_t, y_0), Eq. 6 and 7 of Ho et al. (2020)."""
+def ddpm_step(state: Array, clean: Array, doubt: Array, alpha_bar: float, next_alpha_bar: float, noise: Array) -> Array:
+    """A draw from q(y_s | y_t, y_0), Eq. 6 and 7 of Ho et al. (2020), where y_0 has the variance `doubt`."""
     alpha = alpha_bar / next_alpha_bar
     share = (1 - alpha) / (1 - alpha_bar)
     mean = next_alpha_bar**0.5 * share * clean + alpha**0.5 * (1 - next_alpha_bar) / (1 - alpha_bar) * state
-    return mean + (share * (1 - next_alpha_bar)) ** 0.5 * noise
+    return mean + (share * (1 - next_alpha_bar) + next_alpha_bar * share**2 * doubt) ** 0.5 * noise
 
 
 def _gradient_swap(

@@ -53,7 +53,8 @@ class Sampled(Method):
     def sample(self, observation: Observation, window: Region, z: int, threads: int) -> Layers:
         """One plane's layers."""
         network = load_model(self.model, threads, self.options.device)
-        noise, count = partial(positional_noise, self.options.seed, window[-2:], z), self.sampling.samples
+        count = self.sampling.samples
+        noise = partial(positional_noise, self.options.seed * count, window[-2:], z)
         layers, mean, squares = {}, 0.0, 0.0
         for number, draw in enumerate(draws(network, self.spec, self.sampling, observation, noise), start=1):
             change = draw.clean - mean  # Welford's method, which holds one draw at a time.

@@ -97,6 +97,11 @@ class Microscope:
         return 2 * self.na * self.pixel_um / (self.emission_nm * 1e-3)
 
     @property
+    def highest_frequency(self) -> float:
+        """The highest that an image can hold. A confocal's excitation adds its own band to the objective's."""
+        return self.cutoff * (1 + (self.modality == "confocal") * self.emission_nm / self.excitation)
+
+    @property
     def depth_of_field_um(self) -> float:
         """The shortest period along z that a widefield passes, and about the width of its PSF there."""
         return self.emission_nm * 1e-3 / (self.immersion - (self.immersion**2 - self.na**2) ** 0.5)

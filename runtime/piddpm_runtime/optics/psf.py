@@ -37,8 +37,7 @@ def psf(scope: Microscope, *, size: int | None = None, slices: int | None = None
     size = size or 2 * (max(ceil(RINGS / scope.cutoff), 3) + (cone if scope.modality == "widefield" else 0)) + 1
 
     confocal = scope.modality == "confocal"
-    band = scope.cutoff * (1 + confocal * scope.emission_nm / scope.excitation)
-    fine = ceil(2.2 * band)  # Samples per pixel that hold the intensity without aliasing.
+    fine = ceil(2.2 * scope.highest_frequency)  # Samples per pixel that hold the intensity without aliasing.
     pinhole = confocal * 1.22 * scope.pinhole_au / scope.cutoff  # Its radius in pixels.
     margin = MARGIN + ceil(pinhole)
     if count * ((size + 2 * margin) * fine) ** 2 > MAX_SAMPLES or (size + 2 * margin) * fine > 8192:

@@ -10,16 +10,18 @@ from scipy import ndimage
 from piddpm_runtime.methods import Layers
 from piddpm_runtime.methods.base import Sampled
 from piddpm_runtime.optics.binning import binned
-from piddpm_runtime.optics.blur import Blur
+from piddpm_runtime.optics.defects import fill_in
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.plan import Plan
-from piddpm_runtime.stacks.blur import StackBlur, ring_transfer
 from piddpm_runtime.survey import Survey, finite, middle, surveyed_planes
-from piddpm_runtime.trust.resolution import FREQUENCIES, limiting_frequency, ring_correlation, ring_products
+from piddpm_runtime.trust import fit
+from piddpm_runtime.trust.resolution import limiting_frequency, ring_correlation, ring_products
 from piddpm_runtime.workers import restore_array
 
 PLANE_SIDE, STACK_SIDE = 1024, 320  # Of the central part that is checked.
-MISFIT_LIMIT = 1.25
+HALVED_SIDE = 512
+FAINTEST = 0.05  # Of a half's noise power.
+MISFIT_LIMIT, LEAK_LIMIT = 1.25, 3.0
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Checks:
 
     Attributes:
         residual_rms: Of (input − blurred result) / noise. About 1, or a little less, is right.
-        misfit: The same in the worst band of frequencies, which is where a wrong PSF shows first.
+        misfit: The same in the worst band of frequencies.
+        leak: How surely, in standard deviations, the input has detail that the PSF could not have passed.
         frequency_before: Where two halves of the light stop agreeing, by Fourier ring correlation.
         frequency_after: The same for the two halves' results.
         cutoff: The finest that the optics pass.
@@ -39,6 +42,7 @@ class Checks:
 
     residual_rms: float
     misfit: float
+    leak: float
     frequency_before: float
     frequency_after: float
     cutoff: float
@@ -52,7 +56,7 @@ class Checks:
     @property
     def fits(self) -> bool:
         """Whether the result, blurred again, matches the input to within its noise."""
-        return self.misfit <= MISFIT_LIMIT
+        return self.misfit <= MISFIT_LIMIT and self.leak <= LEAK_LIMIT
 
     @property
     def inferred(self) -> bool:
@@ -60,17 +64,17 @@ class Checks:
         return self.frequency_after > self.cutoff
 
     def summary(self) -> dict[str, Any]:
-        names = ("fits", "residual_rms", "misfit", "frequency_before", "frequency_after", "cutoff", "inferred")
+        names = ("fits", "residual_rms", "misfit", "leak", "frequency_before", "frequency_after", "cutoff", "inferred")
         return {name: getattr(self, name) for name in (*names, "outside_training")}
 
     def __str__(self) -> str:
-        verdict = "fits the input" if self.fits else "DOES NOT FIT the input: check the optics and focus"
+        verdict = "fits the input" if self.fits else "DOES NOT FIT the input"
+        cause = ", which is sharper than the PSF allows" if self.leak > LEAK_LIMIT else ""
         resolution = f"{self._period(self.frequency_before)} to {self._period(self.frequency_after)}"
         limit = f"{'inferred beyond' if self.inferred else 'within'} the optical limit of {self._period(self.cutoff)}"
         training = f"OUTSIDE training: {', '.join(self.outside_training)}" if self.outside_training else "in range"
-        return (
-            f"Checks: {verdict} (misfit {self.misfit:.2f} x noise); resolution from {resolution}, {limit}; {training}."
-        )
+        fitting = f"{verdict}{cause} (misfit {self.misfit:.2f} x noise)"
+        return f"Checks: {fitting}; resolution from {resolution}, {limit}; {training}."
 
     def _period(self, frequency: float) -> str:
         if not frequency:
@@ -80,44 +84,30 @@ class Checks:
 
 def check(plan: Plan, frames: Sequence[Any], pixel_um: float | None = None) -> Checks:
     """Restore the middle of some frames, and then each of two halves of its light."""
-    shape, options = frames[0].shape, plan.options
+    shape, coarse = frames[0].shape, binned if plan.options.upscale > 1 else np.asarray
     region = (*map(slice, shape[:-2]), *middle(shape[-2:], STACK_SIDE if plan.layout.slices else PLANE_SIDE))
     pixels = np.stack([np.asarray(frame[region]) for frame in frames])
     image, layers = finite(pixels), restore_array(plan, pixels)[0]
-    expected = _blurred(plan, binned(layers["image"]) if options.upscale > 1 else layers["image"], image)
-    sigma = plan.calibration.sigma(expected - plan.calibration.floor) + 1e-6 * np.abs(expected) + 1e-20
-    residual = (image - expected) / sigma
-    residual[ndimage.maximum_filter(plan.defects.clipped(pixels), 9, axes=(-2, -1))] = 0
-    # Clipping keeps a few hot pixels, or one bright speck, from speaking for the whole image.
-    judged = (
-        residual[:, len(residual[0]) // 4 : len(residual[0]) - len(residual[0]) // 4]
-        if plan.layout.slices
-        else residual
-    ).clip(-6, 6)
+    result = coarse(layers["image"])
+    expected = fit.blurred(plan, result, image)
+    residual = (image - expected) / fit.noise(plan, expected)
+    clipped = plan.defects.clipped(pixels)
+    residual[ndimage.maximum_filter(clipped, 9, axes=(-2, -1))] = 0
 
-    # Adding noise to one copy and taking it from the other leaves them independent, each with half the light.
-    rows, columns = middle(image.shape[-2:], 512)
-    part = image[len(image) // 2, ..., rows, columns]
-    level = ndimage.uniform_filter(part, 3, axes=(-2, -1)) - plan.calibration.floor
-    extra = plan.calibration.sigma(level) * np.random.default_rng(options.seed).standard_normal(part.shape, np.float32)
-    halves = np.stack([part + extra, part - extra])
-    plain = replace(options, gain=None, read_noise=None, uncertainty=False, save_draws=False)
-    half_plan = Plan(Survey(np.stack(surveyed_planes(halves)), plain), plan.optics, plan.layout.slices, plan.estimated)
-    restored = restore_array(half_plan, halves)[0]["image"]
-    restored, result = (binned(x) if options.upscale > 1 else x for x in (restored, layers["image"]))
-    curves = {
-        "input": ring_products(image, image),
-        "result": ring_products(result, result),
-        "residual": ring_products(judged, judged),
-        "correlation_before": ring_correlation(*halves),
-        "correlation_after": ring_correlation(*restored),
-    }
+    half_plan, halves = _halves(plan, fill_in(image[len(image) // 2], clipped[len(image) // 2]))
+    restored = coarse(restore_array(half_plan, halves)[0]["image"])
+    curves = {"input": ring_products(image, image), "result": ring_products(result, result)}
+    # Any nonlinear method gives both halves the same faint harmonics, which would correlate out to the last ring.
+    faintest = FAINTEST * float(np.var(halves[0] - halves[1])) / 2
+    curves["correlation_before"] = ring_correlation(*halves)
+    curves["correlation_after"] = ring_correlation(restored[0], restored[1], faintest)
     return Checks(
-        residual_rms=float(np.sqrt(np.mean(judged**2))),
-        misfit=_worst_band(curves["residual"], judged.size),
+        residual_rms=float(np.sqrt(np.mean(fit.judged(plan, residual) ** 2))),
+        misfit=fit.misfit(plan, residual, expected),
+        leak=fit.leak(half_plan, halves, restored),
         frequency_before=limiting_frequency(curves["correlation_before"]),
         frequency_after=limiting_frequency(curves["correlation_after"]),
-        cutoff=_cutoff(plan),
+        cutoff=plan.optics.highest_frequency if isinstance(plan.optics, Microscope) else fit.band_edge(plan, 0.01),
         outside_training=_outside_training(plan, expected),
         pixel_um=plan.optics.pixel_um if isinstance(plan.optics, Microscope) and not plan.estimated else pixel_um,
         residual=residual,
@@ -127,30 +117,17 @@ def check(plan: Plan, frames: Sequence[Any], pixel_um: float | None = None) -> C
     )
 
 
-def _blurred(plan: Plan, result: np.ndarray, image: np.ndarray) -> np.ndarray:
-    if not plan.layout.slices:
-        return Blur(plan.psf, result.shape[-2:])(result)
-    blur = StackBlur(ring_transfer(plan.psf), plan.layout.slices, beyond=0)
-    blurred = np.stack([blur(stack) for stack in result])
-    # Haze from beyond the stack and its edges is no fault of the result, so only finer misfit is kept.
-    return blurred + ndimage.gaussian_filter(image - blurred, 6, axes=(-2, -1))
-
-
-def _worst_band(power: np.ndarray, pixels: int) -> float:
-    """The highest RMS in any three rings, less what chance allows in rings with so few coefficients."""
-    counts = 3 * pixels * 2 * np.pi * FREQUENCIES * (FREQUENCIES[1] - FREQUENCIES[0])
-    bands = ndimage.uniform_filter1d(power, 3) / (1 + 5 / np.sqrt(counts))
-    return float(np.sqrt(bands[3:].max()))
-
-
-def _cutoff(plan: Plan) -> float:
-    if not isinstance(plan.optics, Microscope):
-        # A measured PSF's band ends where its transfer function falls to a hundredth.
-        line = plan.psf.reshape(-1, *plan.psf.shape[-2:]).max(axis=0).sum(axis=0)
-        lost = np.abs(np.fft.rfft(line, 1024)) < 0.01 * line.sum()
-        return float(lost.argmax() / 1024) if lost.any() else 0.5
-    scope = plan.optics
-    return scope.cutoff * (1 + (scope.modality == "confocal") * scope.emission_nm / scope.excitation)
+def _halves(plan: Plan, frame: np.ndarray) -> tuple[Plan, np.ndarray]:
+    """Adding noise to one copy and taking it from the other leaves them independent, each with half the light."""
+    rows, columns = middle(frame.shape[-2:], HALVED_SIDE)
+    part, rng = frame[..., rows, columns], np.random.default_rng((plan.options.seed, HALVED_SIDE))
+    extra = fit.noise(plan, ndimage.uniform_filter(part, 3, axes=(-2, -1))) * rng.standard_normal(
+        part.shape, np.float32
+    )
+    halves = np.stack([part + extra, part - extra])
+    options = replace(plan.options, gain=None, read_noise=None, uncertainty=False, save_draws=False)
+    survey = Survey(np.stack(surveyed_planes(halves)), options)
+    return Plan(survey, plan.optics, plan.layout.slices, plan.estimated), halves
 
 
 def _outside_training(plan: Plan, expected: np.ndarray) -> tuple[str, ...]:

@@ -21,9 +21,9 @@ def ring_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.interp(FREQUENCIES, FREQUENCIES[counts > 0], means[counts > 0])  # A small image leaves rings empty.
 
 
-def ring_correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For two images of one object with independent noise."""
-    powers = ring_products(first, first) * ring_products(second, second)
+def ring_correlation(first: np.ndarray, second: np.ndarray, faintest: float = 0) -> np.ndarray:
+    """For two images of one object with independent noise. Detail of a power far under `faintest` does not count."""
+    powers = (ring_products(first, first) + faintest) * (ring_products(second, second) + faintest)
     return ring_products(first, second) / np.sqrt(np.maximum(powers, 1e-300))
 
 
