@@ -18,7 +18,7 @@ from piddpm_runtime.simulation import simulate
 from piddpm_runtime.specimens import specimen
 
 SCOPE = Microscope(na=1.4, emission_nm=520, pixel_um=0.045)
-SIZE, PHOTONS, SEED = 384, 400, 3
+SIZE, PHOTONS, SEED = 384, 400, 6
 PICTURE, INPUT, TRUTH, RESULT = "before-after.png", "input.ome.tif", "truth.ome.tif", "restored.ome.tif"
 REPORT = "restored.html"
 

@@ -15,6 +15,8 @@ from piddpm_runtime.stacks.solver import StackSolver
 from piddpm_runtime.survey import Survey
 from piddpm_runtime.tiling import Region
 
+JITTER = 0.012  # Of a real instrument. Simulated stacks have none.
+
 
 class RichardsonLucy(Iterated):
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
@@ -26,19 +28,20 @@ class RichardsonLucy(Iterated):
         blur = copy(self.blur)
         blur.threads = threads
         estimate = richardson_lucy(counts - self.offset, blur, self.options.iterations)[blur.inside]
-        return {"image": estimate + blur.unexplained(estimate, counts, threads)}
+        return {"image": blur.with_all_light(estimate, counts, self.offset, threads)}
 
 
 class Solved(Method):
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
         super().__init__(survey, psf, layout, estimated)
-        self.solver = StackSolver(psf, layout.slices or 1, survey)
+        self.no_light = survey.no_light
+        self.solver = StackSolver(psf, layout.slices or 1, survey, jitter=JITTER)
 
 
 class Wiener(Solved):
     def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
         estimate = self.solver.wiener(counts, threads)[self.solver.blur.inside]
-        return {"image": estimate + self.solver.blur.unexplained(estimate, counts, threads)}
+        return {"image": self.solver.blur.with_all_light(estimate, counts, self.no_light, threads)}
 
 
 class Diffusion(Solved, Sampled):
@@ -54,5 +57,5 @@ class Diffusion(Solved, Sampled):
 
         for_each(restore_slice, len(counts), threads)
         for name in self.options.objects:
-            layers[name] += solver.blur.unexplained(layers[name], counts, threads)
+            solver.blur.with_all_light(layers[name], counts, self.no_light, threads)
         return layers

@@ -120,13 +120,19 @@ class StackBlur:
     def adjoint(self, stack: np.ndarray) -> np.ndarray:
         return rings_for(stack.shape[1:]).filter(self.matrices.swapaxes(1, 2), stack, self.threads)
 
-    def unexplained(self, estimate: np.ndarray, stack: np.ndarray, threads: int = 1) -> np.ndarray:
-        """The smooth plane that, added to each slice of an estimate, gives it the stack's light.
+    def with_all_light(self, estimate: np.ndarray, stack: np.ndarray, no_light: float, threads: int = 1) -> np.ndarray:
+        """Give an estimate of the stack's slices, in place, exactly the stack's light.
 
-        It holds the offset, the background, and the haze of whatever lies beyond the stack.
+        What it lacks is the offset, the background and the haze from beyond the stack, and is added to every slice
+        as one smooth plane. Where it has more than was recorded, it is dimmed, so that the plane stays above zero.
         """
         rings, columns = rings_for(stack.shape[1:]), self.matrices[:, :, self.inside].sum(axis=1, keepdims=True)
-        explained = rings.mix(columns / columns[0] / len(stack), rings.spectra(estimate, threads))
-        misfit = rings.forward(stack.mean(axis=0, dtype=float).astype(np.float32)) - explained
-        pooling = np.exp(-2 * (np.pi * POOLING_SIGMA * ring_frequencies()) ** 2).astype(np.float32)
-        return rings.inverse(rings.mix(pooling[:, None, None], misfit)[0])
+        pooling = np.exp(-2 * (np.pi * POOLING_SIGMA * ring_frequencies()) ** 2).astype(np.float32)[:, None, None]
+        shares = pooling * columns / columns[0] / len(stack)
+        recorded = rings.filter(pooling, (stack.mean(axis=0, dtype=float) - no_light).astype(np.float32)[None])
+        explained = rings.filter(shares, estimate, threads)
+        if (excess := explained > np.maximum(recorded, 0)).any():
+            estimate *= np.divide(np.maximum(recorded, 0), explained, out=np.ones_like(explained), where=excess)
+            explained = rings.filter(shares, estimate, threads)
+        estimate += recorded - explained + np.float32(no_light)
+        return estimate

@@ -38,7 +38,10 @@ class StackSolver:
     iterations. The image's mean is left out of the fit, so the camera's offset need not be known.
     """
 
-    def __init__(self, psf: np.ndarray, slices: int, survey: Survey, transfer: np.ndarray | None = None) -> None:
+    def __init__(
+        self, psf: np.ndarray, slices: int, survey: Survey, transfer: np.ndarray | None = None, jitter: float = 0
+    ) -> None:
+        """`jitter` is the share of a slice's signal by which an unsteady stage or lamp may make it wrong."""
         transfer = ring_transfer(psf) if transfer is None else transfer
         self.blur, focus = StackBlur(transfer, slices), psf[len(psf) // 2]
         width = np.sqrt(np.sum(focus**2)) / focus.sum()
@@ -49,7 +52,7 @@ class StackSolver:
         variance = max(survey.noise_variance, 1e-30)
         snr = np.clip(np.interp(frequency, FREQUENCIES, survey.spectrum.power) / variance - 1, 0.1, 1e5)
         smoothness = SMOOTHNESS * snr**-POWER
-        self._factorise(smoothness * response.sum() ** 2, COUPLING * smoothness**0.5 * response.sum() ** 2)
+        self._factorise(smoothness * response.sum() ** 2, COUPLING * smoothness**0.5 * response.sum() ** 2, jitter)
         self.threshold = float(THRESHOLD * self.noise_gain * variance**0.5)
         depth = np.log(response.sum() / response.max())  # Of the focus, in slices.
         self._optics = [np.log(width) + 1.5, depth - 1, self.blur.hazy, np.log(snr) / 4, np.log(slices / 16) / 2]
@@ -88,20 +91,23 @@ class StackSolver:
         above -= self.threshold * (1 - GARROTE) + GARROTE * self.threshold**2 / above
         return np.maximum(above, 0, out=above)
 
-    def _factorise(self, smoothness: float, coupling: float) -> None:
+    def _factorise(self, smoothness: float, coupling: float, jitter: float) -> None:
         rings, slices, depth = self.blur.matrices.shape
         identity, frequencies = np.eye(depth), ring_frequencies()
         steps = np.diff(identity)
         steps[:, [BEYOND - 1, -BEYOND]] *= END_LINK  # A specimen may well stop where the stack does, as at the glass.
-        axial = AXIAL * steps @ steps.T + LEVEL * identity
+        roughness = steps @ steps.T
+        axial = AXIAL * roughness + LEVEL * identity
         self._fit, self._pull = (
             np.empty((rings, depth, slices), np.float32),
             np.empty((rings, depth, depth), np.float32),
         )
         for ring, matrix in enumerate(self.blur.matrices):
+            # Haze is so bright that a small error in it would otherwise come out as stripes along z.
+            steadying = (jitter * np.abs(matrix).sum(axis=1).max()) ** 2 * roughness
             matrix = matrix.astype(float) - (0 if ring else matrix.mean(axis=0))
             prior = smoothness * (LATERAL * frequencies[ring] ** 2 * identity + axial)
-            inverse = np.linalg.inv(matrix.T @ matrix + prior + coupling * identity)
+            inverse = np.linalg.inv(matrix.T @ matrix + prior + steadying + coupling * identity)
             self._fit[ring], self._pull[ring] = inverse @ matrix.T, coupling * inverse
         areas = frequencies * np.gradient(frequencies) * np.clip((0.71 - frequencies) / 0.21, 0, 1)
         power = np.einsum("rds,rds->r", self._fit, self._fit) / depth
