@@ -17,6 +17,10 @@ from piddpm_runtime.tiling import Region
 
 Layers = dict[str, np.ndarray]  # By the names in `Options.layers`, all on the result's grid.
 
+# The network learns the mean absolute error, as a Gaussian's σ. Real errors have longer tails: with this factor,
+# the 90% interval covers about 90% on validation images.
+STD_SCALE = 1.25
+
 
 class Method(ABC):
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
@@ -65,7 +69,7 @@ class Sampled(Method):
                 layers[f"draw{number}"] = observation.counts(draw.clean)
         layers["image"] = observation.counts(mean)
         if self.options.uncertainty:
-            layers["std"] = observation.scale * np.exp(draw.log_variance / 2)
+            layers["std"] = STD_SCALE * observation.scale * np.exp(draw.log_variance / 2)
         if "spread" in self.options.layers:
             # Draws come in mirrored pairs, whose mean is all but exact: no degree of freedom is lost to it.
             layers["spread"] = observation.scale * np.sqrt(np.maximum(squares, 0) / count)
