@@ -22,7 +22,10 @@ class ConvolutionMuon(torch.optim.AdamW):
             loss = closure() if closure else None
         group = self.param_groups[0]
         for weight in group["params"]:
-            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+            if not self.state[weight]:
+                # AdamW looks for a step in every state that it loads.
+                self.state[weight].update(momentum=torch.zeros_like(weight), step=torch.zeros(()))
+            momentum = self.state[weight]["momentum"]
             momentum.lerp_(weight.grad, 0.05)
             direction = _orthogonalise(weight.grad.lerp(momentum, 0.95).flatten(1))
             weight.mul_(1 - group["lr"] * group["weight_decay"])

@@ -20,7 +20,12 @@ from piddpm.modules import DDPM
 from piddpm_runtime.errors import InputError
 
 CHECKPOINT_STEPS = 250
-TRAINER_DEFAULTS = {"gradient_clip_val": 1.0, "check_val_every_n_epoch": None, "num_sanity_val_steps": 0}
+TRAINER_DEFAULTS = {
+    "gradient_clip_val": 1.0,
+    "check_val_every_n_epoch": None,
+    "num_sanity_val_steps": 0,
+    "use_distributed_sampler": False,  # Each process seeds a stream of its own.
+}
 # Lightning's advice on settings that are chosen on purpose here.
 NEEDLESS_WARNINGS = ".*(does not have many workers|args parameter is intended|exists and is not empty|LeafSpec).*"
 
@@ -42,7 +47,14 @@ def run(arguments: list[str]) -> "Training":
     for place in places:
         words[place] = str(_config_file(words[place]))
     warnings.filterwarnings("ignore", NEEDLESS_WARNINGS)
-    return Training(words, name="-".join(Path(words[place]).stem for place in places))
+    try:
+        return Training(words, name="-".join(Path(words[place]).stem for place in places))
+    except ValueError as error:
+        # jsonargparse wraps whatever a constructor raises in a page about types.
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, InputError):
+            cause = cause.__cause__ or cause.__context__
+        raise cause or error from None
 
 
 def _config_file(name: str) -> Path:

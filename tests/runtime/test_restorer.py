@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import dask
 import dask.array as da
@@ -79,8 +80,9 @@ def test_samples_give_their_mean_and_spread(filaments, scope):
 @pytest.mark.parametrize("photons", [30, 300, 3000])
 def test_the_uncertainty_covers_the_truth(scope, photons):
     restorer, covered = Restorer(scope, uncertainty=True), []
+    real = replace(scope, aberrations={4: 0.2, 7: 0.1, 11: 0.15})  # It allows for errors of this size.
     for seed in range(8):
-        image, truth = simulate(specimen(96, np.random.default_rng(seed)), scope, photons, background=photons / 30)
+        image, truth = simulate(specimen(96, np.random.default_rng(seed)), real, photons, background=photons / 30)
         found = restorer.run(image)
         covered.append(np.mean(np.abs(found.image - truth) <= 1.645 * found.std))
     assert 0.84 < np.mean(covered) < 0.97

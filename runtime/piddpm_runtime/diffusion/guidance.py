@@ -18,11 +18,14 @@ class DataStep:
     def __init__(self, observation: Observation, filters: Filters, strength: float) -> None:
         self._observation, self._filters, self._basis = observation, filters, filters.blur.basis
         self._pooling = smoothing(self._basis.frequency_squared, REACH / strength) * filters.blur.transfer
+        # Darker than this would be negative light, which ringing beside something bright can ask for.
+        self._darkest = (observation.lowest - observation.centre) / observation.scale
         scale = filters.to_image_grid(observation.scale)
         # The second term stands in where rounding, beside something far brighter, leaves nothing of the first.
         self._share = namespace(scale).maximum(self._basis.filter(scale, self._pooling), 0.01 * scale)
 
     def __call__(self, clean: Array) -> Array:
+        clean = namespace(clean).maximum(clean, self._darkest)
         misfit = self._observation.image - self._filters.image_of(self._observation.signal(clean))
         return clean + self._filters.to_result_grid(self._basis.filter_adjoint(misfit / self._share, self._pooling))
 

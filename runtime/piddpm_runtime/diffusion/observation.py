@@ -66,6 +66,7 @@ class Observation:
 
     image: Array
     floor: Array
+    lowest: Array  # No object is darker.
     centre: Array  # This and the scale lie on the result's grid.
     scale: Array
     sigma: Array
@@ -103,4 +104,6 @@ def observe(counts: Array, calibration: Calibration, filters: Filters) -> Observ
     if filters.fine:
         centre, scale = interpolated(centre), interpolated(scale)
     optics = xp.broadcast_to(filters.optics, (image.shape[0], OPTICS_FEATURES))
-    return Observation(image, calibration.floor, centre, scale, sigma, xp.concat(features, axis=1), optics, filters)
+    return Observation(
+        image, calibration.floor, calibration.lowest, centre, scale, sigma, xp.concat(features, axis=1), optics, filters
+    )

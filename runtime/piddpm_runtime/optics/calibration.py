@@ -6,7 +6,7 @@ from math import ceil
 import numpy as np
 from scipy.special import comb
 
-from piddpm_runtime.arrays import Array, namespace
+from piddpm_runtime.arrays import TINY, Array, namespace
 from piddpm_runtime.optics.camera import Camera
 
 BLOCK = 8  # The side of the squares whose mean and variance are compared.
@@ -22,6 +22,14 @@ class Calibration:
     floor: Array  # The darkest local mean: offset plus background.
     floor_variance: Array
     gain: Array  # Variance per count above the floor.
+
+    @property
+    def lowest(self) -> Array:
+        """A signal, below the floor, that is safely less than no light at all: there the line has passed zero."""
+        return (
+            -1.5 * self.floor_variance / (self.gain + 1e-6 * self.floor_variance**0.5 + TINY)
+            - 3 * self.floor_variance**0.5
+        )
 
     def sigma(self, signal: Array) -> Array:
         """The noise's standard deviation where the mean lies `signal` counts above the floor."""

@@ -35,4 +35,4 @@ def observe_slice(
         xp.log(noise_gain * sigma / scale + 0.01) + 1,
         planes[:, 1:] / scale,
     ]
-    return Observation(image, 0.0, 0.0, scale, sigma, xp.concat(features, axis=1), optics)
+    return Observation(image, 0.0, 0.0, 0.0, scale, sigma, xp.concat(features, axis=1), optics)

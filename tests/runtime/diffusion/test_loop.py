@@ -34,7 +34,7 @@ def gaussian_network(predicts, mean, variance):
         a = float(alpha_bar[0])
         noise = (1 - a) ** 0.5 * (state - a**0.5 * mean) / (a * variance + 1 - a)
         clean = mean + a**0.5 * variance * (state - a**0.5 * mean) / (a * variance + 1 - a)
-        return noise if predicts == "noise" else clean, 0 * state
+        return noise if predicts == "noise" else clean, np.log(variance * (1 - a) / (a * variance + 1 - a)) + 0 * state
 
     return network
 

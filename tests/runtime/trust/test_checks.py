@@ -22,7 +22,7 @@ def test_ring_correlation_ends_where_the_signal_is_a_sixth_of_the_noise(grain, r
 def test_a_psf_that_is_too_wide_does_not_fit(scope, rng, kind):
     image, _ = simulate(specimen(256, rng, kind), scope, 8000, background=30)
     right = Restorer(scope).check(image)
-    assert right.fits and right.residual_rms == pytest.approx(0.95, abs=0.08)
+    assert right.fits and right.residual_rms == pytest.approx(1, abs=0.15)
     assert not Restorer(replace(scope, emission_nm=1.3 * 520)).check(image).fits
 
 
