@@ -16,7 +16,7 @@ from piddpm_runtime import restore
 from piddpm_runtime.evaluation import psnr
 
 SEEDS = (0, 1)
-GUIDANCES = (0, 1, 8, 64)
+GUIDANCES = (0, 1, 8)
 ARMS = {
     "none": ("--model.nu=0", "--model.wiener_levels=[]"),
     "loss": ("--model.wiener_levels=[]",),

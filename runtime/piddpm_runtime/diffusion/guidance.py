@@ -4,7 +4,7 @@ from piddpm_runtime.arrays import TINY, Array, namespace
 from piddpm_runtime.diffusion.observation import Filters, Observation, smoothing
 from piddpm_runtime.optics.blur import Blur
 
-REACH = 16.0  # Pixels over which a guidance of 1 pools the misfit.
+REACH = 4.0  # Pixels over which a guidance of 1 pools the misfit.
 
 
 class DataStep:

@@ -9,12 +9,13 @@ from piddpm_runtime.layout import Layout
 from piddpm_runtime.methods.base import Iterated, Layers, Method, Sampled
 from piddpm_runtime.optics.bases import CosineBasis
 from piddpm_runtime.parallel import for_each
-from piddpm_runtime.stacks.blur import StackBlur, ring_transfer
+from piddpm_runtime.stacks.blur import StackBlur, pooled, ring_transfer
 from piddpm_runtime.stacks.observation import neighbourhood, observe_slice
 from piddpm_runtime.stacks.solver import StackSolver
 from piddpm_runtime.survey import Survey
 from piddpm_runtime.tiling import Region
 
+STRAY_SHARE = 0.08  # Of the objects' light, by which the background is unsure. Set on validation stacks.
 JITTER = 0.012  # Of a real instrument. Simulated stacks have none.
 
 
@@ -56,6 +57,8 @@ class Diffusion(Solved, Sampled):
                 layers[name][z] = layer
 
         for_each(restore_slice, len(counts), threads)
+        if "std" in layers:
+            np.hypot(layers["std"], STRAY_SHARE * pooled(layers["image"]), out=layers["std"])
         for name in self.options.objects:
             solver.blur.with_all_light(layers[name], counts, self.no_light, threads)
         return layers

@@ -96,6 +96,16 @@ def ring_transfer(psf: np.ndarray) -> np.ndarray:
     return special.j0(2 * np.pi * np.outer(ring_frequencies(), mean_radii)) @ profiles
 
 
+def pooled(stack: np.ndarray, zero: float = 0) -> np.ndarray:
+    """(1, Y, X): the mean of the slices above `zero`, smoothed widely."""
+    mean = (stack.mean(axis=0, dtype=float) - zero).astype(np.float32)
+    return rings_for(mean.shape).filter(_pooling(), mean[None])
+
+
+def _pooling() -> np.ndarray:
+    return np.exp(-2 * (np.pi * POOLING_SIGMA * ring_frequencies()) ** 2).astype(np.float32)[:, None, None]
+
+
 class StackBlur:
     """Blurs an object of `slices + 2 · beyond` slices into a stack of `slices`, with an exact adjoint.
 
@@ -127,9 +137,8 @@ class StackBlur:
         as one smooth plane. Where it has more than was recorded, it is dimmed, so that the plane stays above zero.
         """
         rings, columns = rings_for(stack.shape[1:]), self.matrices[:, :, self.inside].sum(axis=1, keepdims=True)
-        pooling = np.exp(-2 * (np.pi * POOLING_SIGMA * ring_frequencies()) ** 2).astype(np.float32)[:, None, None]
-        shares = pooling * columns / columns[0] / len(stack)
-        recorded = rings.filter(pooling, (stack.mean(axis=0, dtype=float) - no_light).astype(np.float32)[None])
+        shares = _pooling() * columns / columns[0] / len(stack)
+        recorded = pooled(stack, no_light)
         explained = rings.filter(shares, estimate, threads)
         if (excess := explained > np.maximum(recorded, 0)).any():
             estimate *= np.divide(np.maximum(recorded, 0), explained, out=np.ones_like(explained), where=excess)
