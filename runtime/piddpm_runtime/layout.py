@@ -65,7 +65,7 @@ def largest_tile(wanted: int, slices: int | None) -> int:
 def why_not_3d(options: Options, optics: Optics | None, slices: int) -> str | None:
     """The line to tell the user if a stack's slices have to be restored one by one."""
     if optics is None:
-        cause = "the optics are not known"
+        cause = "an estimated blur says nothing about depth"
     elif isinstance(optics, np.ndarray) and optics.ndim < 3:
         cause = "the PSF is a single plane"
     elif isinstance(optics, Microscope) and not optics.z_step_um:

@@ -160,3 +160,18 @@ print(*sys.modules)
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "piddpm_runtime.restorer" in loaded
     assert not {"torch", "lightning", "piddpm", "piddpm_export"} & set(loaded)
+
+
+def test_a_frame_darker_than_any_that_was_surveyed_is_restored_as_well(scope, rng):
+    sharp = specimen(96, rng, "rings")
+    dark, truth = simulate(sharp, scope, 600, background=2)
+    series = np.stack([simulate(sharp, scope, 600, background=40, seed=seed)[0] for seed in range(20)])
+    series[1] = dark
+    assert psnr(restore(series, scope)[1], truth) > psnr(restore(dark, scope), truth) - 1.5
+
+
+def test_a_background_that_rounds_to_zero_is_not_taken_for_padding(scope, rng):
+    sharp = np.pad(specimen(96, rng, "nuclei"), 40)
+    image, truth = simulate(sharp, scope, 3000, camera=Camera(gain=0.01, offset=0))
+    saved = image.round().astype(np.uint8)
+    assert psnr(restore(saved, scope), truth) > psnr(saved, truth) + 1

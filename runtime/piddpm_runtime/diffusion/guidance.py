@@ -19,7 +19,8 @@ class DataStep:
         self._observation, self._filters, self._basis = observation, filters, filters.blur.basis
         self._pooling = smoothing(self._basis.frequency_squared, REACH / strength) * filters.blur.transfer
         # Darker than this would be negative light, which ringing beside something bright can ask for.
-        self._darkest = (observation.lowest - observation.centre) / observation.scale
+        darkest = (observation.lowest - observation.centre) / observation.scale
+        self._darkest = namespace(darkest).clip(darkest, max=0)
         scale = filters.to_image_grid(observation.scale)
         # The second term stands in where rounding, beside something far brighter, leaves nothing of the first.
         self._share = namespace(scale).maximum(self._basis.filter(scale, self._pooling), 0.01 * scale)

@@ -17,6 +17,7 @@ from piddpm_runtime.optics.calibration import Calibration
 # Stored models depend on these numbers: changing one needs a new model format version.
 CENTRE_SIGMA = 4.0  # Pixels.
 SCALE_REACH = 2.5  # Pixels.
+LEAST_HEIGHT = -0.1  # Above the floor, in local units. Training never shows the network much less.
 PLAIN_FEATURES = 3  # The image, its noise, and its height above the floor.
 OPTICS_FEATURES = 2
 
@@ -98,7 +99,7 @@ def observe(counts: Array, calibration: Calibration, filters: Filters) -> Observ
     features = [
         detail / scale,
         xp.log(sigma / scale + 0.01) + 1,
-        4 * xp.tanh(centre / (4 * scale)),
+        4 * xp.tanh(xp.clip(centre / scale, min=LEAST_HEIGHT) / 4),
         *(band / scale for band in bands),
     ]
     if filters.fine:

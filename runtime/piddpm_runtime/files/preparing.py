@@ -70,9 +70,8 @@ def _prepare_channel(scene: Scene, index: int, optics: ChannelOptics, request: R
     survey, slices = survey_channel(scene, index, optics, request.options), scene.size("Z")
     resolved = optics.resolve(survey.spectrum, stack=slices > 1)
     if survey.saturated_pixels > 3:
-        optics.notes.append(
-            f"{survey.saturated_pixels / survey.planes.size:.2%} of the pixels are saturated, and cannot be restored."
-        )
+        percent = 100 * survey.saturated_pixels / survey.planes.size
+        optics.notes.append(f"{percent:.2g}% of the pixels are saturated, and cannot be restored.")
     note = why_not_3d(request.options, None if optics.estimated else resolved, slices) if slices > 1 else None
     if slices > 1 and optics.instrument in THIN_LIGHT:
         note = "The slices are restored one by one, because each is lit by itself."

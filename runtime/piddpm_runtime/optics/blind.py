@@ -73,7 +73,8 @@ class Spectrum:
 
     def is_blurrier_than(self, scope: Microscope) -> bool:
         """Whether the spectrum plainly ends well short of the microscope's cutoff."""
-        return self._leads(scope)[0] > 7
+        # In a far undersampled image the object's own softness looks the same, so there it takes more.
+        return self._leads(scope)[0] > (4 if scope.cutoff < 1 else 15)
 
     def _leads(self, scope: Microscope) -> tuple[float, float]:
         """By how much the log evidence favours a far lower cutoff, and a far higher one, over the microscope's."""

@@ -31,6 +31,14 @@ class Calibration:
             - 3 * self.floor_variance**0.5
         )
 
+    def reaching(self, image: np.ndarray) -> "Calibration":
+        """The same line, continued downward if an image is plainly darker than those it was measured on."""
+        drop = self.floor - darkest_level(image)
+        if drop <= self.floor_variance**0.5:
+            return self
+        variance = max(self.floor_variance - self.gain * drop, 0.1 * self.floor_variance)
+        return Calibration(self.floor - drop, variance, self.gain)
+
     def sigma(self, signal: Array) -> Array:
         """The noise's standard deviation where the mean lies `signal` counts above the floor."""
         xp = namespace(signal)

@@ -43,6 +43,8 @@ def find_defects(planes: np.ndarray) -> Defects:
     # Photon counts also pile up at the ends of their range, but within a few σ of their neighbours.
     saturated = at_top >= LEAST_PLATEAU and high - rest.floor > 20 * noise > 0
     padded = at_bottom >= BLOCK**2 and rest.floor - low > 5 * noise > 0
+    # Padding ends in a step. A background that was clipped or subtracted is reached through every value between.
+    padded = padded and np.count_nonzero((planes > low) & (planes <= (low + rest.floor) / 2)) < 0.002 * planes.size
     return Defects(float(high) if saturated else limit, float(low) if padded else None)
 
 

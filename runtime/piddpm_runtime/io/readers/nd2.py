@@ -3,6 +3,7 @@
 import io
 import math
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,7 @@ def read(path: Path, handles: ExitStack) -> list[Stored]:
             frame_shape[1:3],
             file.dtype,
             read_plane,
-            {"C": [_channel(channel, file.is_rgb) for channel in channels], "S": samples},
+            {"C": _with_lamp([_channel(channel, file.is_rgb) for channel in channels]), "S": samples},
             position_names=[point.name for point in parameters["P"].points] if "P" in parameters else (),
             pixel_um=(height, width),
             z_step_um=abs(parameters["Z"].stepUm or z_step or 0) if "Z" in parameters else None,
@@ -91,6 +92,14 @@ def _check_frames(file: nd2.ND2File, handle: raw.Handle, count: int) -> None:
         raise cut_short("its frames")
     if file.attributes.compressionType != "lossless":
         raw.check_reaches(handle, max(offsets.values()) + file.attributes.heightPx * (file.attributes.widthBytes or 0))
+
+
+def _with_lamp(channels: list[Channel]) -> list[Channel]:
+    """NIS-Elements calls a camera's brightfield channel fluorescence too. Only its missing filter gives it away."""
+    if not any("emission_nm" in channel.optics for channel in channels):
+        return channels
+    lit = (channel.instrument == "widefield" and "emission_nm" not in channel.optics for channel in channels)
+    return [replace(c, instrument="transmitted light") if lamp else c for c, lamp in zip(channels, lit, strict=True)]
 
 
 def _channel(described: nd2.structures.Channel, is_rgb: bool) -> Channel:

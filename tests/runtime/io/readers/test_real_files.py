@@ -101,3 +101,8 @@ def test_every_benchmark_input_gives_its_optics(data):
         assert scene.channels[0].instrument == case["modality"]
         for name in ("na", "immersion_index", "emission_nm", "excitation_nm", "pixel_um", "z_step_um"):
             assert found.get(name) == (float(case[name]) if case[name] else None)
+
+
+def test_an_nd2_camera_channel_without_a_filter_is_transmitted_light(data):
+    with open_image(data / "formats" / "nd2" / "example-multichannel.nd2") as (scene,):
+        assert [channel.instrument for channel in scene.channels] == ["transmitted light", *["widefield"] * 3]
