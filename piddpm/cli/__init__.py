@@ -35,6 +35,8 @@ def parser() -> Parser:
 def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     command = arguments[0] if arguments else None
+    # A file's name may not fit the console's encoding.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         if command in NEED_TORCH and not find_spec("lightning"):
             raise InputError(f"`piddpm {command}` needs PyTorch. In the project's folder, run: pip install '.[train]'")

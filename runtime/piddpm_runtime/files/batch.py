@@ -76,7 +76,7 @@ def restore_files(
 ) -> Iterator[Outcome]:
     """Restore each (input, result) pair. A file's failure is its outcome's `error`."""
     written = [path for _, result in pairs for path in request.paths(result)]
-    _refuse_clashes([source for source, _ in pairs], written)
+    _refuse_clashes([*(source for source, _ in pairs), *request.given.get("psf", ())], written)
     remove_partials(written)
     if cluster and not is_store(pairs[0][1]):  # One process writes a TIFF, so there a worker takes a whole file.
         each = replace(request, options=replace(request.options, threads=1))
@@ -111,14 +111,16 @@ def attempt(
 
 
 def _one_of_each_set(files: list[Path]) -> Iterator[Path]:
-    """Micro-Manager and OME-TIFF spread one image over several files, any of which opens it all."""
-    covered: set[Path] = set()
+    """Micro-Manager and OME-TIFF spread one image over several files, any of which opens it all. One is enough."""
+    seen: set[tuple] = set()
     for file in files:
-        if file not in covered:
+        shown: set[tuple] = {(None, file)}
+        if len(files) > 1 and file.suffix.lower() in TIFF_SUFFIXES:
+            with suppress(InputError), open_image(file) as scenes:  # A bad file is reported in its turn.
+                shown = {(scene.name, *sorted(map(Path.resolve, scene.files or [file]))) for scene in scenes}
+        if not shown <= seen:
             yield file
-            if len(files) > 1 and file.suffix.lower() in TIFF_SUFFIXES:
-                with suppress(InputError), open_image(file) as scenes:  # A bad file is reported in its turn.
-                    covered.update(part.resolve() for scene in scenes for part in scene.files)
+        seen |= shown
 
 
 def _refuse_clashes(sources: list[Path], written: list[Path]) -> None:

@@ -110,3 +110,25 @@ def test_a_stopped_run_leaves_no_result(piddpm, tmp_path, rng, name):
     assert not list(tmp_path.glob("out/*.tif" if name == "SIGKILL" else "out/*"))
     piddpm(*arguments)
     assert listing(tmp_path / "out") == ["in.ome.tif"]
+
+
+def test_an_image_in_several_files_is_restored_once(piddpm, tmp_path, rng):
+    (tmp_path / "in").mkdir()
+    names = {
+        "t0.ome.tif": "urn:uuid:00000000-0000-0000-0000-000000000000",
+        "t1.ome.tif": "urn:uuid:00000000-0000-0000-0000-000000000001",
+    }
+    parts = "".join(
+        f'<TiffData FirstT="{t}" IFD="0" PlaneCount="1"><UUID FileName="{name}">{uuid}</UUID></TiffData>'
+        for t, (name, uuid) in enumerate(names.items())
+    )
+    sizes = 'DimensionOrder="XYZCT" Type="uint16" SizeX="20" SizeY="20" SizeZ="1" SizeC="1" SizeT="2"'
+    for name, uuid in names.items():
+        image = f'<Image ID="Image:0"><Pixels ID="Pixels:0" {sizes}><Channel ID="Channel:0:0"/>{parts}</Pixels></Image>'
+        xml = f'<?xml version="1.0"?><OME xmlns="{ome_tiff.SCHEMA}" UUID="{uuid}">{image}</OME>'
+        tifffile.imwrite(
+            f"in/{name}", rng.poisson(80, (20, 20)).astype(np.uint16), description=xml, metadata=None, ome=False
+        )
+    assert piddpm("restore", "in", "-o", "out").status == 0
+    assert listing(tmp_path / "out") == ["t0.ome.tif"]
+    assert tifffile.imread("out/t0.ome.tif").shape == (2, 20, 20)
