@@ -8,6 +8,7 @@ import numpy as np
 from scipy import fft
 
 from piddpm.data.example import Example, example
+from piddpm.data.folders import resize
 from piddpm.data.microscopes import KERNEL, Conditions, central, kernel
 from piddpm.data.objects import Objects, random_crop
 from piddpm_runtime.optics.binning import binned
@@ -17,6 +18,7 @@ from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.specimens.drawing import log_uniform, scatter, splat
 
 MARGIN = 16  # Pixels of the object beyond each edge of the image, whose light spills into it.
+USUAL_CUTOFF = 0.33  # Cycles per pixel.
 
 Item = TypeVar("Item")
 
@@ -65,7 +67,7 @@ class Simulation:
     def __getitem__(self, index: int) -> Example:
         rng = np.random.default_rng((*self.seed, 3, index))
         told, transfer = self.microscopes.draw(index, rng)
-        field = self._with_extremes(random_crop(self.fields.draw(index, rng), self.canvas, rng), rng)
+        field = self._with_extremes(self._crop(self.fields.draw(index, rng), told, rng), rng)
         blurred = fft.irfft2(fft.rfft2(field) * transfer, field.shape)
 
         view = (slice(MARGIN, MARGIN + self.size),) * 2
@@ -92,6 +94,15 @@ class Simulation:
         wrapped, places = np.zeros((self.canvas, self.canvas), np.float32), np.arange(KERNEL) - KERNEL // 2
         np.add.at(wrapped, np.ix_(places, places), true)
         return told, fft.rfft2(wrapped)
+
+    def _crop(self, field: np.ndarray, psf: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.upscale == 1:
+            return random_crop(field, self.canvas, rng)
+        # Objects are drawn about as fine as a pixel. On a grid that oversamples the optics they are enlarged, or the
+        # model would learn to expect detail far beyond what any reference shows.
+        zoom = np.clip(USUAL_CUTOFF / (np.sum(psf**2) / 0.36) ** 0.5 * rng.uniform(0.8, 1.25), 1, 2.4)
+        crop = random_crop(field, round(self.canvas / zoom), rng)
+        return resize(crop, self.canvas / len(crop))
 
     def _with_extremes(self, field: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Sometimes bare background, and sometimes a few points that outshine all else."""

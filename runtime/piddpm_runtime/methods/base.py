@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from piddpm_runtime.diffusion.contract import Network
 from piddpm_runtime.diffusion.loop import draws
 from piddpm_runtime.diffusion.noise import positional_noise
 from piddpm_runtime.diffusion.observation import Observation
@@ -56,7 +57,10 @@ class Sampled(Method):
 
     def sample(self, observation: Observation, window: Region, z: int, threads: int) -> Layers:
         """One plane's layers."""
-        network = load_model(self.model, threads, self.options.device)
+        network: Network = load_model(self.model, threads, self.options.device)
+        if self.spec.upscale > 1 and self.sampling.steps == 1:
+            # It has four pixels to guess for each one measured, and a second look steadies the guess.
+            network = partial(_both_ways, network)
         count = self.sampling.samples
         noise = partial(positional_noise, self.options.seed * count, window[-2:], z)
         layers, mean, squares = {}, 0.0, 0.0
@@ -79,3 +83,9 @@ class Sampled(Method):
         model = load_model(self.model, 1, self.options.device)
         identity = {"model": model.path.name, "model_sha256": model.sha256, "device": model.device}
         return identity | asdict(self.sampling) | {"seed": self.options.seed}
+
+
+def _both_ways(network: Network, state: np.ndarray, features: np.ndarray, *rest: np.ndarray) -> tuple[Any, Any]:
+    """The mean of the network's outputs for an image and for its transpose."""
+    plain, turned = network(state, features, *rest), network(state.mT.copy(), features.mT.copy(), *rest)
+    return (plain[0] + turned[0].mT) / 2, (plain[1] + turned[1].mT) / 2
