@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
-from math import ceil
+from math import ceil, isqrt
 from typing import NamedTuple, Self
 
 from scipy.fft import next_fast_len
@@ -30,6 +30,9 @@ class Tile(NamedTuple):
 
 def core_size(length: int, largest: int, stride: int) -> int:
     """The size of the fewest equal cores that cover an axis, as a multiple of `stride`."""
+    # A whole axis cannot be stretched to a length that transforms quickly, but its two halves can.
+    if 256 < length <= largest and _largest_factor(length) > 64:
+        largest = length - 1
     return min(ceil(length / ceil(length / largest) / stride) * stride, length)
 
 
@@ -53,3 +56,9 @@ def _cost(window: slice) -> float:
     """A length with a large prime factor is slower to transform."""
     length = window.stop - window.start
     return length * (1 if next_fast_len(length) == length else 1.15)
+
+
+def _largest_factor(number: int) -> int:
+    """Of its prime factors."""
+    smallest = next((n for n in range(2, isqrt(number) + 1) if number % n == 0), None)
+    return _largest_factor(number // smallest) if smallest else number

@@ -4,6 +4,7 @@ from piddpm_runtime.arrays import TINY, Array, namespace
 from piddpm_runtime.diffusion.observation import Filters, Observation, smoothing
 from piddpm_runtime.optics.blur import Blur
 
+CAUTION = 0.03  # The noise-to-signal ratio of the filter that takes away excess misfit.
 REACH = 4.0  # Pixels over which a guidance of 1 pools the misfit.
 
 
@@ -29,6 +30,16 @@ class DataStep:
         clean = namespace(clean).maximum(clean, self._darkest)
         misfit = self._observation.image - self._filters.image_of(self._observation.signal(clean))
         return clean + self._filters.to_result_grid(self._basis.filter_adjoint(misfit / self._share, self._pooling))
+
+    def within_noise(self, clean: Array) -> Array:
+        """Where an object misses the image by more than the noise, take away the excess: the discrepancy principle."""
+        observation, xp = self._observation, namespace(clean)
+        misfit = observation.image - self._filters.image_of(observation.signal(clean))
+        sigmas = xp.abs(misfit) / (observation.sigma + 1e-3 * self._share)
+        # The mean absolute value of a standard normal variable is 0.8.
+        excess = self._basis.filter(sigmas, smoothing(self._basis.frequency_squared, 2 * REACH)) / 0.8
+        change = self._basis.filter(misfit * (1 - 1 / xp.clip(excess, min=1) ** 2), self._filters.blur.wiener(CAUTION))
+        return self(clean + self._filters.to_result_grid(change) / observation.scale)
 
 
 def physics_gradient(misfit: Array, blur: Blur, norm: int) -> Array:

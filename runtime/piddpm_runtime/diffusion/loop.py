@@ -58,7 +58,7 @@ def reverse_loop(
         if sampling.regulariser_weight:
             gradient = REGULARISERS[sampling.regulariser](observation.signal(state, next_alpha_bar))
             state = state - sampling.regulariser_weight * gradient
-    return Draw(state, first_log_variance)
+    return Draw(data_step.within_noise(state) if data_step and sampling.steps > 1 else state, first_log_variance)
 
 
 def ddpm_step(state: Array, clean: Array, doubt: Array, alpha_bar: float, next_alpha_bar: float, noise: Array) -> Array:
