@@ -20,7 +20,6 @@ from piddpm_runtime.io import ome_tiff
 from piddpm_runtime.io.files import refuse_existing
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
-from piddpm_runtime.methods import Layers
 from piddpm_runtime.optics.binning import repeated
 from piddpm_runtime.tiling import Tile, core_size
 from piddpm_runtime.trust.report import is_report_of, write_report
@@ -143,7 +142,7 @@ def _restore(
     for frame in frames:
         region = tuple(slice(0, length) for length in frame.source.shape)
         plane = repeated(frame.source[region]) if options.upscale > 1 else frame.source[region]
-        layers: Layers = dict.fromkeys(options.objects, plane)
+        layers = {name: np.asarray(plane) for name in options.objects}
         notes.update(frame.store(Tile(region, region), layers, options.upscale))
         progress(prod(frame.source.shape))
     return list(notes)

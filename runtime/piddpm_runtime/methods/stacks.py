@@ -29,7 +29,7 @@ class RichardsonLucy(Iterated):
         blur = copy(self.blur)
         blur.threads = threads
         estimate = richardson_lucy(counts - self.offset, blur, self.options.iterations)[blur.inside]
-        return {"image": blur.with_all_light(estimate, counts, self.offset, threads)}
+        return {"image": blur.with_all_light(estimate, counts, float(self.offset), threads)}
 
 
 class Solved(Method):
