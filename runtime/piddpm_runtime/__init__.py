@@ -1,6 +1,7 @@
 """Restore fluorescence micrographs without PyTorch.
 
 >>> import numpy as np
+>>> from piddpm_runtime import Microscope, restore
 >>> scope = Microscope(na=1.4, emission_nm=520, pixel_um=0.065)
 >>> restore(np.full((32, 32), 100), scope).dtype
 dtype('float32')
