@@ -79,7 +79,8 @@ class Checks:
     def _period(self, frequency: float) -> str:
         if not frequency:
             return "none"
-        return f"{1000 * self.pixel_um / frequency:.0f} nm" if self.pixel_um else f"{1 / frequency:.1f} pixels"
+        period = f"{1000 * self.pixel_um / frequency:.0f} nm" if self.pixel_um else f"{1 / frequency:.1f} pixels"
+        return f"{period} (the grid's limit)" if frequency == 0.5 else period
 
 
 def check(plan: Plan, frames: Sequence[Any], pixel_um: float | None = None) -> Checks:
