@@ -25,7 +25,7 @@ class Plan:
         self.optics, self.estimated, self.no_light = optics, estimated, np.float32(survey.no_light)
         self.layout = Layout.of(self.options, None if estimated else optics, slices)
         self.psf = kernel_for(optics, slices)
-        fine = kernel_for(optics, slices, self.options.upscale)
+        fine = kernel_for(optics, slices, self.options.upscale) if self.options.upscale > 1 else self.psf
         self.method = method_for(self.options.method, self.layout)(survey, fine, self.layout, estimated)
 
     def lighting(self, frame: Any) -> tuple[np.ndarray | None, list[str]]:

@@ -132,7 +132,14 @@ class ChannelOptics:
         return 2e3 * na[0] * pixel[0] / emission[1], 2e3 * na[1] * pixel[1] / emission[0]
 
 
-def for_channel(given: Given, index: int, count: int, chosen: list[int]) -> Given:
+def channel_optics(scene: Scene, given: Given, chosen: list[int] | None = None) -> list[ChannelOptics]:
+    """The optics of each chosen channel, or of all."""
+    count = len(scene.channels)
+    chosen = chosen or list(range(count))
+    return [ChannelOptics.of(scene, index, _for_channel(given, index, count, chosen)) for index in chosen]
+
+
+def _for_channel(given: Given, index: int, count: int, chosen: list[int]) -> Given:
     """One channel's share of the flags. A list has a value for each of the file's channels, or each chosen one."""
     for name, values in given.items():
         if len(values) not in (1, count, len(chosen)):

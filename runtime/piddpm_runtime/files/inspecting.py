@@ -5,7 +5,7 @@ from typing import Any
 
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import labelled
-from piddpm_runtime.files.channels import ChannelOptics, for_channel
+from piddpm_runtime.files.channels import ChannelOptics, channel_optics
 from piddpm_runtime.files.given import Given, flag_for
 from piddpm_runtime.files.preparing import survey_channel
 from piddpm_runtime.io.readers import open_image
@@ -31,8 +31,7 @@ def _describe(scene: Scene, given: Given, axes: str | None) -> dict[str, Any]:
         if axes:
             raise
         notes.append(str(error))
-    indices = list(range(len(scene.channels)))
-    channels = [ChannelOptics.of(scene, index, for_channel(given, index, len(indices), indices)) for index in indices]
+    channels = channel_optics(scene, given)
     fluorescent = {index: optics for index, optics in enumerate(channels) if optics.instrument != "transmitted light"}
     undersampled = None
     for index, optics in fluorescent.items():
@@ -42,7 +41,7 @@ def _describe(scene: Scene, given: Given, axes: str | None) -> dict[str, Any]:
             optics.resolve(survey_channel(scene, index, optics, Options()).spectrum)
         except InputError as error:
             optics.notes.append(str(error))
-        notes += [f"channel {index}: {note}" if len(indices) > 1 else note for note in optics.notes]
+        notes += [f"channel {index}: {note}" if len(channels) > 1 else note for note in optics.notes]
     return {
         "name": scene.name,
         "axes": scene.axes,

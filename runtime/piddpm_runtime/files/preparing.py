@@ -8,7 +8,7 @@ import numpy as np
 
 from piddpm_runtime import __version__
 from piddpm_runtime.files.axes import View, frame_indices
-from piddpm_runtime.files.channels import ChannelOptics, for_channel
+from piddpm_runtime.files.channels import ChannelOptics, channel_optics
 from piddpm_runtime.files.request import Request
 from piddpm_runtime.io.ome_tiff import Blank
 from piddpm_runtime.io.scene import Channel, Scene
@@ -42,9 +42,8 @@ class PreparedChannel:
 
 
 def prepare(scene: Scene, request: Request) -> list[PreparedChannel]:
-    count = len(scene.channels)
-    chosen = request.chosen_channels(count)
-    optics = [ChannelOptics.of(scene, index, for_channel(request.given, index, count, chosen)) for index in chosen]
+    chosen = request.chosen_channels(len(scene.channels))
+    optics = channel_optics(scene, request.given, chosen)
     return [_prepare_channel(scene, index, found, request) for index, found in zip(chosen, optics, strict=True)]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from piddpm_runtime import __version__
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import labelled, whole
-from piddpm_runtime.files.channels import ChannelOptics, for_channel
+from piddpm_runtime.files.channels import ChannelOptics, channel_optics
 from piddpm_runtime.files.given import Given
 from piddpm_runtime.files.preparing import CAMERA, described
 from piddpm_runtime.files.request import TIFF_SUFFIXES
@@ -69,8 +69,7 @@ def write_simulation(
     camera = Camera(**{name: given[name][0] for name in CAMERA if name in given})
     with open_image(source) as scenes:
         for scene in (labelled(scene, axes, "z_step_um" in given) for scene in scenes):
-            indices, images = list(range(len(scene.channels))), []
-            channels = [ChannelOptics.of(scene, i, for_channel(given, i, len(indices), indices)) for i in indices]
+            channels, images = channel_optics(scene, given), []
             order = [axis for axis in "CTZYX" if axis in scene.axes]
             sharp = whole(scene).transpose([scene.axes.index(axis) for axis in order])
             for optics, objects in zip(channels, sharp if "C" in order else [sharp], strict=True):
@@ -100,7 +99,7 @@ def with_optics(scene: Scene, channels: list[ChannelOptics], command: str) -> Sc
 def _only_channel(scene: Scene, given: Given) -> ChannelOptics:
     if "psf" in given:
         raise InputError("`piddpm psf` makes a PSF, so it takes no --psf. To average beads, give --beads.")
-    return ChannelOptics.of(scene, 0, for_channel(given, 0, 1, [0]))
+    return channel_optics(scene, given)[0]
 
 
 def _write_kernel(path: Path, kernel: np.ndarray, optics: ChannelOptics) -> None:

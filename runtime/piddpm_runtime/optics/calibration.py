@@ -39,10 +39,12 @@ class Calibration:
         variance = max(self.floor_variance - self.gain * drop, 0.1 * self.floor_variance)
         return Calibration(self.floor - drop, variance, self.gain)
 
+    def variance(self, signal: Array) -> Array:
+        """The noise's variance where the mean lies `signal` counts above the floor."""
+        return self.floor_variance + self.gain * namespace(signal).clip(signal, min=0)
+
     def sigma(self, signal: Array) -> Array:
-        """The noise's standard deviation where the mean lies `signal` counts above the floor."""
-        xp = namespace(signal)
-        return xp.sqrt(self.floor_variance + self.gain * xp.clip(signal, min=0))
+        return namespace(signal).sqrt(self.variance(signal))
 
 
 def calibrate(

@@ -56,9 +56,9 @@ def hot_pixels(image: np.ndarray, psf: np.ndarray, calibration: Calibration) -> 
     point = _sharpness(focus[centre], _ring(focus, centre, 1), _ring(focus, centre, 2))
     # A cheap first pass: a hot pixel stands well above the pixel to its right, or in the last column to its left.
     drop = -np.diff(image, axis=-1, append=image[..., -2:][..., :1])
-    places = np.nonzero(drop * np.abs(drop) > 0.8 * HOT_SIGMAS**2 * _variance(image, calibration))
+    places = np.nonzero(drop * np.abs(drop) > 0.8 * HOT_SIGMAS**2 * calibration.variance(image - calibration.floor))
     value, near, far = image[places], _ring(image, places, 1), _ring(image, places, 2)
-    hot = ((value - near) ** 2 > HOT_SIGMAS**2 * _variance(value, calibration)) & (value > near)
+    hot = ((value - near) ** 2 > HOT_SIGMAS**2 * calibration.variance(value - calibration.floor)) & (value > near)
     hot &= _sharpness(value, near, far) > (3 + point) / 4
     return tuple(axis[hot & (point < 0.7)] for axis in places)
 
@@ -75,10 +75,6 @@ def fill_in(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
             for _ in range(3):
                 plane[places] = _ring(plane, places, 1)
     return filled
-
-
-def _variance(counts: np.ndarray, calibration: Calibration) -> np.ndarray:
-    return calibration.floor_variance + calibration.gain * np.maximum(counts - calibration.floor, 0)
 
 
 def _sharpness(value: np.ndarray, near: np.ndarray, far: np.ndarray) -> np.ndarray:
