@@ -25,6 +25,7 @@ def add_commands(commands: Any) -> None:
     group.add_argument("--check", action="store_true", help="print the fit to the input, the resolution and the range")
     group.add_argument("--report", action="store_true", help="also write all of that as NAME.html")
     group = command.add_argument_group("method")
+    group.add_argument("--preset", choices=["live", "standard", "best"], help="fastest, the default, or most exact")
     group.add_argument("--method", choices=["pi-ddpm", "richardson-lucy", "wiener"], help="default pi-ddpm")
     group.add_argument("--model", type=absolute, metavar="FILE", help="a model from `piddpm export`")
     group.add_argument("--iterations", type=int, metavar="N", help="of Richardson-Lucy (default 30)")

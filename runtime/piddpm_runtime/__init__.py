@@ -10,7 +10,7 @@ dtype('float32')
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from piddpm_runtime.errors import InputError
+from piddpm_runtime.errors import Cancelled, InputError
 from piddpm_runtime.optics.microscope import Microscope
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from piddpm_runtime.simulation import simulate
 
 __version__ = "0.1.0"
-__all__ = ["Camera", "InputError", "Microscope", "Restorer", "psf", "restore", "simulate"]
+__all__ = ["Camera", "Cancelled", "InputError", "Microscope", "Restorer", "psf", "restore", "simulate"]
 
 # These need numpy, scipy and onnxruntime, which `piddpm --help` should not wait for.
 _ON_FIRST_USE = {

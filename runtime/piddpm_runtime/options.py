@@ -10,9 +10,10 @@ from piddpm_runtime.model import Model, load_model
 from piddpm_runtime.optics.camera import Camera
 
 METHODS = ("pi-ddpm", "richardson-lucy", "wiener")
+PRESETS = ("live", "standard", "best")
 DRAW_STEPS = 20  # The default when draws are asked for: a single step gives the mean, whatever the seed.
 SMALLEST_TILE = 32
-DIFFUSION_ONLY = ("model", "upscale", "uncertainty", "save_draws")
+DIFFUSION_ONLY = ("preset", "model", "upscale", "uncertainty", "save_draws")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Options:
 
     Args:
         method: "pi-ddpm", "richardson-lucy" or "wiener".
+        preset: "live" is the fastest, and "best" the nearest to the truth. "standard" lies between.
         model: An ONNX file from `piddpm export`, in place of the shipped model.
         upscale: 2 restores onto a grid twice as fine in Y and X.
         uncertainty: Also find each pixel's standard deviation.
@@ -41,6 +43,7 @@ class Options:
     """
 
     method: str = "pi-ddpm"
+    preset: str = "standard"
     model: str | Path | None = None
     upscale: int = 1
     uncertainty: bool = False
@@ -62,6 +65,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"The method {self.method!r} is not known. Give one of {', '.join(METHODS)}.")
+        if self.preset not in PRESETS:
+            raise InputError(f"The preset {self.preset!r} is not known. Give one of {', '.join(PRESETS)}.")
         for name, least in {"iterations": 1, "seed": 0, "tile": SMALLEST_TILE, "threads": 1}.items():
             if getattr(self, name) is not None and getattr(self, name) < least:
                 raise InputError(f"{name} must be at least {least}, not {getattr(self, name)}.")

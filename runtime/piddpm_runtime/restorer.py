@@ -1,15 +1,17 @@
 """The Python interface: an array in, an array out."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from threading import Event
 from typing import Any
 
 import numpy as np
 from array_api_compat import is_dask_array
 from numpy.typing import ArrayLike
 
-from piddpm_runtime.errors import InputError
+from piddpm_runtime.errors import Cancelled, InputError
 from piddpm_runtime.layout import Layout, Optics, why_not_3d
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
@@ -57,9 +59,24 @@ class Restorer:
         """The restored image: float32, in the same counts."""
         return self.run(image).image
 
-    def run(self, image: ArrayLike) -> Restoration:
-        """The restored image, with whatever else the options ask for."""
-        pixels = _checked(image)
+    def run(
+        self, image: ArrayLike, *, progress: Callable[[float], object] | None = None, cancel: Event | None = None
+    ) -> Restoration:
+        """The restored image, with whatever else the options ask for.
+
+        `progress` is given the finished share, from 0 to 1, after each tile. Once `cancel` is set, from any thread,
+        the run raises `Cancelled`. Neither applies to a dask array.
+        """
+        pixels, done = _checked(image), 0
+
+        def advance(count: int) -> None:
+            nonlocal done
+            if cancel and cancel.is_set():
+                raise Cancelled
+            done += count
+            if progress:
+                progress(done / pixels.size)
+
         slices = self._slices(pixels.shape)
         make_plan = partial(_plan, self.options, self.optics, slices)
         if is_dask_array(pixels):
@@ -67,7 +84,8 @@ class Restorer:
 
             layers = lazy_layers(pixels, Layout.of(self.options, self.optics, slices), self.options, make_plan)
         else:
-            layers, notes = restore_array(make_plan(stacked(surveyed_planes(pixels))), pixels)
+            advance(0)
+            layers, notes = restore_array(make_plan(stacked(surveyed_planes(pixels))), pixels, advance)
             for note in notes:
                 log.warning(note)
         draws = tuple(layer for name, layer in layers.items() if name.startswith("draw"))

@@ -75,13 +75,13 @@ def restore_frames(plan: Plan, frames: Sequence[Frame], progress: Progress = lam
             progress(-done)
 
 
-def restore_array(plan: Plan, image: np.ndarray) -> tuple[Layers, list[str]]:
+def restore_array(plan: Plan, image: np.ndarray, progress: Progress = lambda pixels: None) -> tuple[Layers, list[str]]:
     """The layers of an array whose last axes are a frame, and notes for the user."""
     shape = (*image.shape[:-2], *(length * plan.options.upscale for length in image.shape[-2:]))
     layers = {name: np.empty(shape, np.float32) for name in plan.options.layers}
     indices = np.ndindex(image.shape[: -3 if plan.layout.slices else -2])
     frames = [Frame(image[index], {name: layer[index] for name, layer in layers.items()}) for index in indices]
-    return layers, restore_frames(plan, frames)
+    return layers, restore_frames(plan, frames, progress)
 
 
 def pixel_count(region: Region) -> int:

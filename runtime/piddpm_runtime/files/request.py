@@ -64,6 +64,8 @@ class Request:
         """Equal for two runs only if their inputs and all that shapes the result are equal."""
         options = {name: value for name, value in asdict(self.options).items() if name not in SPEED_OPTIONS + EXTRAS}
         options["model"] = self.options.user_model().sha256 if self.options.model else None
+        if options["preset"] == Options.preset:  # So that results from before there were presets still count as done.
+            del options["preset"]
         given = self.given | {"psf": tuple(map(_digest, self.given.get("psf", ())))}
         parts = [list(map(_digest, sources)), options, given, self.axes, self.channels, self.dtype]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
