@@ -1,9 +1,14 @@
 """The flags that several commands share."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from piddpm_runtime.files.given import FLAGS, Given, given_optics
+
+if TYPE_CHECKING:
+    from piddpm_runtime.files.request import Request
 
 
 def add_optics(command: ArgumentParser) -> None:
@@ -28,3 +33,58 @@ def add_output(command: ArgumentParser, metavar: str, summary: str, default: Pat
         "-o", "--output", type=Path, required=not default, default=default, metavar=metavar, help=summary
     )
     command.add_argument("--overwrite", action="store_true", help="replace existing files")
+
+
+def add_request(command: ArgumentParser) -> Any:
+    """All that says how to restore a file. Returns the group of flags about the computer."""
+    add_axes(command)
+    command.add_argument("--channels", type=numbers, metavar="0,2", help="restore only these, counted from 0")
+    command.add_argument("--dtype", choices=["float32", "uint16"], default="float32")
+    command.add_argument("--upscale", type=int, choices=[1, 2], help="2 restores onto a grid twice as fine")
+    add_optics(command)
+    group = command.add_argument_group("trust")
+    group.add_argument("--uncertainty", action="store_true", help="write each pixel's standard deviation as NAME.std")
+    group.add_argument("--check", action="store_true", help="print the fit to the input, the resolution and the range")
+    group.add_argument("--report", action="store_true", help="also write all of that as NAME.html")
+    group = command.add_argument_group("method")
+    group.add_argument("--preset", choices=["live", "standard", "best"], help="fastest, the default, or most exact")
+    group.add_argument("--method", choices=["pi-ddpm", "richardson-lucy", "wiener"], help="default pi-ddpm")
+    group.add_argument("--model", type=absolute, metavar="FILE", help="a model from `piddpm export`")
+    group.add_argument("--iterations", type=int, metavar="N", help="of Richardson-Lucy (default 30)")
+    group.add_argument("--steps", type=int, metavar="N", help="of the reverse loop: 1 gives the mean, more a draw")
+    group.add_argument("--samples", type=int, metavar="N", help="draws to average; their spread is NAME.spread")
+    group.add_argument("--save-draws", action="store_true", help="write each as NAME.draw1 and so on")
+    group.add_argument("--seed", type=int, metavar="N", help="of the draws (default 0)")
+    group.add_argument("--guidance", type=float, metavar="X", help="the pull toward the measured image; 0 is none")
+    group.add_argument("--regulariser", choices=["tv", "l1"])
+    group.add_argument("--regulariser-weight", type=float, metavar="X", help="its λ, such as 0.005")
+    group = command.add_argument_group("computer")
+    group.add_argument("--tile", type=int, metavar="N", help="the largest side of a tile (default 512)")
+    group.add_argument("--device", help="auto (the default), cpu, cuda, tensorrt, directml or coreml")
+    group.add_argument("--threads", type=int, metavar="N", help="the most cores to use (default: all)")
+    return group
+
+
+def request(arguments: Namespace) -> "Request":
+    from piddpm_runtime.files.request import Request
+    from piddpm_runtime.options import Options
+
+    given = optics(arguments)
+    values = vars(arguments) | {name: each[0] for name, each in given.items()}
+    options = Options(**{item.name: values[item.name] for item in fields(Options) if values.get(item.name) is not None})
+    asked = Request(options, given, arguments.axes, arguments.channels, arguments.dtype)
+    return replace(asked, check=arguments.check, report=arguments.report, overwrite=arguments.overwrite)
+
+
+def device(asked: "Request") -> str:
+    from piddpm_runtime.model import working_device
+
+    return working_device(asked.options.device) if asked.options.method == "pi-ddpm" else "cpu"
+
+
+def absolute(text: str) -> Path:
+    return Path(text).absolute()
+
+
+def numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(",")))

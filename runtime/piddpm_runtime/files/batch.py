@@ -2,15 +2,17 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import TypeVar
 
 from piddpm_runtime.cluster import Cluster
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.files.records import Record, companions
 from piddpm_runtime.files.request import TIFF_SUFFIXES, Request, is_store
 from piddpm_runtime.files.restoring import Outcome, Progress, restore_file
 from piddpm_runtime.io.files import image_name, remove_partials
@@ -20,12 +22,14 @@ from piddpm_runtime.parallel import in_order
 SMALL_FILE_BYTES = 2**20  # Files up to this size have too few tiles to share out, so each core takes its own.
 OTHER_PICTURES = (".jpg", ".jpeg", ".bmp", ".gif", ".h5", ".npy")
 
+Item = TypeVar("Item")
+
 
 def pair_with_results(inputs: Sequence[Path], output: Path) -> list[tuple[Path, Path]]:
     """Each image with its own result file. Folders are searched with their subfolders, which the results keep."""
     found = {file.resolve(): (file, folder) for path in inputs for file, folder in images_in(path, skip=output)}
-    found = {path: found[path] for path in _one_of_each_set(list(found))}
-    if is_image(output) or output.suffix.lower() in OTHER_PICTURES:
+    found = {path: found[path] for path in one_of_each_set(list(found))}
+    if names_a_file(output):
         if output.suffix.lower() not in TIFF_SUFFIXES and not is_store(output):
             raise InputError(
                 f"Results are OME-TIFF or OME-Zarr, so {output} must end in .tif or .zarr, or be a folder."
@@ -46,26 +50,39 @@ def pair_with_results(inputs: Sequence[Path], output: Path) -> list[tuple[Path, 
     return [(file, output / name.with_name(f"{name.name}.ome.tif")) for file, name in names.items()]
 
 
+def names_a_file(output: Path) -> bool:
+    return is_image(output) or output.suffix.lower() in OTHER_PICTURES
+
+
 def images_in(path: Path, skip: Path | None = None) -> list[tuple[Path, Path]]:
     """The image itself, or each image below a folder, with the subfolder that it lies in."""
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if not path.is_dir() or is_image(path):
         return [(path, Path())]
-    if skip and skip.resolve() == path.resolve():
-        raise InputError(f"{path} holds the inputs. Give another folder for the results, such as {path / 'restored'}.")
-    found = []
+    if skip:
+        refuse_same_folder(path, skip)
+    if found := [(image, image.parent.relative_to(path)) for image in images_below(path, skip)]:
+        return found
+    raise InputError(f"{path} holds no image in a format that piddpm reads.")
+
+
+def refuse_same_folder(inputs: Path, output: Path) -> None:
+    if output.resolve() == inputs.resolve():
+        raise InputError(
+            f"{inputs} holds the inputs. Give another folder for the results, such as {inputs / 'restored'}."
+        )
+
+
+def images_below(path: Path, skip: Path | None) -> Iterator[Path]:
+    """Each image in a folder and its subfolders, but for `skip` and what is hidden."""
     for folder, folders, files in os.walk(path):
-        entries = [Path(folder, name) for name in sorted(folders + files) if not name.startswith(".")]
-        entries = [
-            entry for entry in entries if not (skip and entry.name in folders and entry.resolve() == skip.resolve())
-        ]
-        images = [entry for entry in entries if is_image(entry) and entry.is_dir() == (entry.suffix.lower() == ".zarr")]
-        folders[:] = [entry.name for entry in entries if entry.name in folders and entry not in images]
-        found += [(image, image.parent.relative_to(path)) for image in images]
-    if not found:
-        raise InputError(f"{path} holds no image in a format that piddpm reads.")
-    return found
+        below = [Path(folder, name) for name in sorted(folders) if not name.startswith(".")]
+        below = [entry for entry in below if not (skip and entry.resolve() == skip.resolve())]
+        folders[:] = [entry.name for entry in below if not is_store(entry)]
+        entries = [Path(folder, name) for name in files if not name.startswith(".")]
+        images = [*filter(is_store, below), *(entry for entry in entries if is_image(entry) and not is_store(entry))]
+        yield from sorted(images, key=lambda image: image.name)
 
 
 def restore_files(
@@ -76,7 +93,8 @@ def restore_files(
 ) -> Iterator[Outcome]:
     """Restore each (input, result) pair. A file's failure is its outcome's `error`."""
     written = [path for _, result in pairs for path in request.paths(result)]
-    _refuse_clashes([*(source for source, _ in pairs), *request.given.get("psf", ())], written)
+    removed = {path for _, result in pairs if request.overwrite for path in companions(result)} - set(written)
+    _refuse_clashes([*(source for source, _ in pairs), *request.given.get("psf", ())], [*written, *removed])
     remove_partials(written)
     if cluster and not is_store(pairs[0][1]):  # One process writes a TIFF, so there a worker takes a whole file.
         each = replace(request, options=replace(request.options, threads=1))
@@ -84,13 +102,19 @@ def restore_files(
             (partial(attempt, source.absolute(), result.absolute(), each),) for source, result in pairs
         )
         return
+    for members, workers, each in side_by_side(pairs, lambda pair: _is_small(pair[0]), request):
+        yield from in_order([partial(attempt, *pair, each, progress, cluster) for pair in members], workers)
+
+
+def side_by_side(
+    items: Iterable[Item], is_small: Callable[[Item], bool], request: Request
+) -> Iterator[tuple[list[Item], int, Request]]:
+    """Runs of files, how many of them to restore at once, and the request with each one's share of the cores."""
     cores = request.options.cores
-    for small, group in groupby(pairs, lambda pair: pair[0].is_file() and pair[0].stat().st_size <= SMALL_FILE_BYTES):
+    for small, group in groupby(items, is_small):
         members = list(group)
         workers = min(cores, len(members)) if small else 1
-        each = replace(request, options=replace(request.options, threads=cores // workers))
-        tasks: list[Callable[[], Outcome]] = [partial(attempt, *pair, each, progress, cluster) for pair in members]
-        yield from in_order(tasks, workers)
+        yield members, workers, replace(request, options=replace(request.options, threads=cores // workers))
 
 
 def attempt(
@@ -99,9 +123,10 @@ def attempt(
     request: Request,
     progress: Progress = lambda share: None,
     cluster: Cluster | None = None,
+    origin: Record | None = None,
 ) -> Outcome:
     try:
-        return restore_file(source, result, request, progress, cluster)
+        return restore_file(source, result, request, progress, cluster, origin)
     except InputError as error:
         return Outcome(source, result, error=str(error))
     except OSError as error:
@@ -110,7 +135,7 @@ def attempt(
         return Outcome(source, result, error=f"{source}: there is not enough memory. Try a smaller --tile.")
 
 
-def _one_of_each_set(files: list[Path]) -> Iterator[Path]:
+def one_of_each_set(files: list[Path]) -> Iterator[Path]:
     """Micro-Manager and OME-TIFF spread one image over several files, any of which opens it all. One is enough."""
     seen: set[tuple] = set()
     for file in files:
@@ -121,6 +146,10 @@ def _one_of_each_set(files: list[Path]) -> Iterator[Path]:
         if not shown <= seen:
             yield file
         seen |= shown
+
+
+def _is_small(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size <= SMALL_FILE_BYTES
 
 
 def _refuse_clashes(sources: list[Path], written: list[Path]) -> None:

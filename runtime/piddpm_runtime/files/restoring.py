@@ -1,5 +1,6 @@
 """Restoring one file, piece by piece."""
 
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from piddpm_runtime.cluster import Cluster
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import View, frame_indices, labelled
 from piddpm_runtime.files.preparing import PreparedChannel, prepare, result_scene, scene_tile
+from piddpm_runtime.files.records import Record, companions, is_made_by
 from piddpm_runtime.files.reopening import Reopened
 from piddpm_runtime.files.request import Request, is_store, layer_path, report_path
 from piddpm_runtime.io import ome_tiff
@@ -22,7 +24,7 @@ from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.optics.binning import repeated
 from piddpm_runtime.tiling import Tile, core_size
-from piddpm_runtime.trust.report import is_report_of, write_report
+from piddpm_runtime.trust.report import write_report
 from piddpm_runtime.workers import Frame
 
 Progress = Callable[[float], object]  # Takes the share of the file that has just been finished.
@@ -45,22 +47,28 @@ def restore_file(
     request: Request,
     progress: Progress = lambda share: None,
     cluster: Cluster | None = None,
+    origin: Record | None = None,
 ) -> Outcome:
     """Write the result and all beside it, or nothing. A result of the same input and request is kept.
 
     With a `cluster`, the result must be a Zarr store, and its tiles are shared among the workers.
+    `origin` is added to the result's record.
     """
     with open_image(source) as opened, _naming(source):
         scenes = [labelled(scene, request.axes, "z_step_um" in request.given) for scene in opened]
         fingerprint = request.fingerprint(sorted({file for scene in scenes for file in scene.files or [source]}))
-        others = [path for path in request.paths(result) if not _made_by(path, fingerprint)]
+        others = [path for path in request.paths(result) if not is_made_by(path, fingerprint)]
+        stale = _stale(result, fingerprint, request) if others or request.overwrite else []
         if not others:
+            _remove(stale)
             return Outcome(source, result, skipped=True, notes=_checks_again(scenes, request) if request.check else [])
         for path in others:
             refuse_existing(path, request.overwrite)
+        if stale and not request.overwrite:
+            raise InputError(f"{stale[0]} belongs to an earlier result. Choose another name, or pass --overwrite.")
 
         prepared = [prepare(scene, request) for scene in scenes]
-        provenance = {"input": source.name, "fingerprint": fingerprint}
+        provenance = {"input": source.name, "fingerprint": fingerprint, **(origin or {})}
         blanks = [result_scene(*pair, request, provenance) for pair in zip(scenes, prepared, strict=True)]
         total = sum(prod(blank.pixels.shape) for blank in blanks) / request.options.upscale**2
         if cluster:
@@ -81,12 +89,43 @@ def restore_file(
                 for layer in request.options.layers
             }
             for number, (scene, channels) in enumerate(zip(scenes, prepared, strict=True)):
-                for place, channel in enumerate(channels):
-                    frames = _frames(scene, channel, place, {layer: each[number] for layer, each in arrays.items()})
-                    channel.optics.notes += _restore(channel, frames, request, lambda n: progress(n / total), cluster)
+                sinks = {layer: each[number] for layer, each in arrays.items()}
+                restore_scene(scene, channels, sinks, request, lambda pixels: progress(pixels / total), cluster)
             if request.report:
                 _report(report_path(result), source, request, fingerprint, prepared)
-    return Outcome(source, result, notes=_notes(scenes, prepared))
+            _remove(stale)
+    return Outcome(source, result, notes=notes_on(scenes, prepared))
+
+
+def restore_scene(
+    scene: Scene,
+    channels: list[PreparedChannel],
+    sinks: dict[str, Any],
+    request: Request,
+    progress: workers.Progress,
+    cluster: Cluster | None = None,
+) -> None:
+    """Fill an array for each layer. What the user should know is added to the channels' notes."""
+    for place, channel in enumerate(channels):
+        channel.optics.notes += _restore(channel, _frames(scene, channel, place, sinks), request, progress, cluster)
+
+
+def _stale(result: Path, fingerprint: str, request: Request) -> list[Path]:
+    """What would be left beside the new result, though it describes another."""
+    written = request.paths(result)
+    return [
+        path
+        for path, old in companions(result).items()
+        if old.get("fingerprint") != fingerprint and path not in written
+    ]
+
+
+def _remove(paths: list[Path]) -> None:
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def _create(
@@ -163,20 +202,10 @@ def _report(
 
 
 def _checks_again(scenes: list[Scene], request: Request) -> list[str]:
-    return _notes(scenes, [prepare(scene, request) for scene in scenes])
+    return notes_on(scenes, [prepare(scene, request) for scene in scenes])
 
 
-def _made_by(path: Path, fingerprint: str) -> bool:
-    if path.suffix == ".html":
-        return is_report_of(path, fingerprint)
-    try:
-        with open_image(path) as scenes:
-            return (scenes[0].record or {}).get("fingerprint") == fingerprint
-    except InputError:
-        return False
-
-
-def _notes(scenes: list[Scene], prepared: list[list[PreparedChannel]]) -> list[str]:
+def notes_on(scenes: list[Scene], prepared: list[list[PreparedChannel]]) -> list[str]:
     """Each note once, with the scenes and channels that it is about unless that is all of them."""
     places: dict[str, list[str]] = {}
     for number, (scene, channels) in enumerate(zip(scenes, prepared, strict=True)):

@@ -1,0 +1,69 @@
+"""Signs that a file is still being written. None is certain, so the watcher also mends a result that came too soon."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from piddpm_runtime.io.scene import Scene
+from piddpm_runtime.survey import middle
+
+STRIP_ROWS, STRIP_COLUMNS = 1024, 256  # The part of the first plane that is looked at.
+
+
+class State(NamedTuple):
+    """Differs once a file, or any file of a store, has been written to."""
+
+    size: int
+    digest: str
+
+
+def state_of(path: Path) -> State | None:
+    """None if the image is gone, or is neither a file nor a folder."""
+    files: list[str | Path] = [path]
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises if a share has dropped.)
+        files = sorted(f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names)
+    found = []
+    for file in files:
+        with suppress(OSError):  # A store's writer renames its chunks into place.
+            status = os.stat(file)  # noqa: PTH116
+            if stat.S_ISREG(status.st_mode):
+                found.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return State(sum(size for size, *_ in found), digest(found)) if found else None
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def open_for_writing(images: Iterable[Path]) -> set[Path]:
+    """The images that a program on this computer holds open to write. Only Linux tells, through /proc."""
+    wanted, held = {os.path.realpath(image): image for image in images}, set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError), os.scandir(process / "fd") as handles:
+            for handle in handles:
+                with suppress(OSError):
+                    target = os.readlink(handle)  # noqa: PTH115
+                    image = wanted.get(target) or wanted.get("".join(target.partition(".zarr")[:2]))
+                    if image and handle.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                        held.add(image)
+    return held
+
+
+def ends_blank(scene: Scene) -> bool:
+    """Whether the last row is all zeros, as in a file that was given its full size before its pixels."""
+    *leading, height, width = scene.pixels.shape
+    return not np.any(scene.pixels[*(length - 1 for length in leading), slice(height - 1, height), slice(0, width)])
+
+
+def beginning(scene: Scene) -> str | None:
+    """A mark of the first pixels, which stays as a file grows and changes if another image takes its name."""
+    *leading, height, width = scene.pixels.shape
+    window = slice(0, min(height, STRIP_ROWS)), *middle([width], STRIP_COLUMNS)
+    strip = np.asarray(scene.pixels[*[0] * len(leading), *window])
+    return next((digest(row.tobytes()) for row in strip if row.any()), None)
