@@ -1,22 +1,53 @@
-"""What code shared between numpy and torch needs beyond the array API."""
+"""What code shared between numpy, torch and an export's trace needs beyond the array API."""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_numpy_array
 
-Array: TypeAlias = Any  # A numpy array or a torch tensor.
+Array: TypeAlias = Any  # A numpy array, a torch tensor, or a `Symbolic` array.
 
 TINY = 1e-20  # Keeps 0/0 finite, and lies far below any measured value.
 
 
+class Symbolic:
+    """An array, a number or a length that has no value yet. Export passes these to record what numpy is asked to do.
+
+    Code that they pass through cannot branch on them. It uses `choose`, and `surely` for its short cuts.
+    """
+
+
 def namespace(array: Array) -> Any:
     """The array's own functions. numpy 2 follows the standard itself, and is faster without the wrapper."""
-    return np if is_numpy_array(array) else array_namespace(array)
+    return np if isinstance(array, Symbolic) or is_numpy_array(array) else array_namespace(array)
 
 
 def constant(values: Any, like: Array) -> Array:
     """`values` in single precision, in the library and on the device of `like`."""
+    if isinstance(values, Symbolic):
+        return values
     values = np.asarray(values)
     single = values.astype(np.complex64 if np.iscomplexobj(values) else np.float32)
-    return namespace(like).asarray(single, device=device(like))
+    return single if isinstance(like, Symbolic) else namespace(like).asarray(single, device=device(like))
+
+
+def surely(condition: Any) -> bool:
+    """Whether a condition is known to hold. What it skips must give the same result, because a trace never skips."""
+    return not isinstance(condition, Symbolic) and bool(condition)
+
+
+def choose(condition: Any, value: Any, otherwise: Any) -> Any:
+    """One of two numbers. In a trace, NaN stands for None."""
+    if isinstance(condition, Symbolic):
+        return np.where(condition, value, np.nan if otherwise is None else otherwise)  # type: ignore[call-overload]
+    return value if condition else otherwise
+
+
+def number(value: Any) -> Any:
+    """A Python float, which unlike numpy's own does not widen the arrays that it meets."""
+    return value if isinstance(value, Symbolic) else float(value)
+
+
+def counting(length: Any) -> Array:
+    """0, 1, ..., length − 1."""
+    return np.arange(length, like=length) if isinstance(length, Symbolic) else np.arange(length)  # type: ignore[call-overload]

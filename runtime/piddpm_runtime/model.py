@@ -24,13 +24,16 @@ OUT_OF_MEMORY = re.compile("failed to allocate|bad.alloc|out of memory|E_OUTOFME
 
 def model_path(model: str | Path) -> Path:
     """A model file, given by its path or by the name of a shipped one."""
-    shipped = {file.stem: file for file in SHIPPED.glob("*.onnx")}
-    path = shipped.get(str(model), Path(model))
-    if not path.is_file():
-        raise InputError(
-            f"The model {model} does not exist. Give an ONNX file, or one of {', '.join(sorted(shipped))}."
-        )
-    return path
+    if str(model) in _shipped():
+        return _shipped()[str(model)]
+    if not Path(model).is_file():
+        raise InputError(f"The model {model} does not exist. Give an ONNX file, or one of {', '.join(_shipped())}.")
+    return Path(model)
+
+
+@cache
+def _shipped() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(SHIPPED.glob("*.onnx"))}
 
 
 class Model:
@@ -62,8 +65,9 @@ class Model:
 def load_model(model: str | Path, threads: int = 1, device: str = "cpu") -> Model:
     """A `Model` that is shared for as long as its file is unchanged."""
     path = model_path(model)
+    changed = 0 if str(model) in _shipped() else path.stat().st_mtime_ns  # Live frames ask several times each.
     with _loading:
-        return _cached(path.absolute(), path.stat().st_mtime_ns, threads, device)
+        return _cached(path.absolute(), changed, threads, device)
 
 
 _loading = Lock()

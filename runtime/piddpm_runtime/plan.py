@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from piddpm_runtime.arrays import surely
 from piddpm_runtime.layout import Layout, Optics, kernel_for
 from piddpm_runtime.methods import Layers, method_for
 from piddpm_runtime.optics.binning import repeated
@@ -45,9 +46,8 @@ class Plan:
         counts, defective = finite(pixels), self.defects.clipped(pixels)
         if gains is not None:
             counts = self.no_light + (counts - self.no_light) / gains
-        for plane, mask in zip(*(part.reshape(-1, *counts.shape[-2:]) for part in (counts, defective)), strict=True):
-            mask[hot_pixels(plane, self.psf, self.calibration)] = True
-        mend, upscale = defective.any(), self.options.upscale
+        defective |= hot_pixels(counts, self.psf, self.calibration)
+        mend, upscale = not surely(~defective.any()), self.options.upscale
         tile = tile.upscaled(upscale)
         layers = self.method(fill_in(counts, defective) if mend else counts, tile.window, threads)
         if mend:
@@ -55,5 +55,5 @@ class Plan:
                 counts, defective = repeated(counts), repeated(defective)
             # A stack's haze is gathered back into its objects, so there a clipped count is only a lower bound.
             for layer in map(layers.__getitem__, self.options.objects):
-                layer[defective] = np.maximum(layer, counts)[defective] if self.layout.slices else counts[defective]
+                np.copyto(layer, np.maximum(layer, counts) if self.layout.slices else counts, where=defective)
         return {name: layer[tile.inner] for name, layer in layers.items()}

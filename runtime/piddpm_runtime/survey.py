@@ -1,13 +1,14 @@
 """What is measured once for an image or a whole series, before any tile is restored."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import isqrt, prod
 from typing import Any
 
 import numpy as np
 
+from piddpm_runtime.arrays import Symbolic, surely
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.optics.blind import Spectrum
 from piddpm_runtime.optics.calibration import Calibration, calibrate
@@ -21,7 +22,7 @@ PIXELS = 2**26  # And the most pixels among them.
 def spread_over(count: int, plane_pixels: int) -> list[int]:
     """Which of `count` planes to survey."""
     wanted = min(count, PLANES, max(PIXELS // plane_pixels, 1))
-    return np.linspace(0, count - 1, wanted).round().astype(int).tolist()
+    return [round(place * (count - 1) / max(wanted - 1, 1)) for place in range(wanted)]
 
 
 def middle(shape: Sequence[int], side: int) -> tuple[slice, ...]:
@@ -43,6 +44,8 @@ def stacked(planes: list[np.ndarray]) -> np.ndarray:
 
 def finite(image: np.ndarray) -> np.ndarray:
     """The image as float32. A pixel that is not a number would spread over its whole tile."""
+    if isinstance(image, Symbolic):
+        return image
     with np.errstate(over="ignore"):
         single = np.asarray(image, np.float32)
     if image.dtype.kind == "f" and not np.isfinite([single.min(), single.max()]).all():
@@ -63,8 +66,8 @@ class Survey:
         counts = finite(self.planes)
         self.defects = find_defects(self.planes)
         self._clipped = self.defects.clipped(self.planes)
-        if self._clipped.any() and not self._clipped.all():
-            counts = np.where(self._clipped, np.float32("nan"), counts)
+        if not surely(~self._clipped.any()):
+            counts = np.where(self._clipped & ~self._clipped.all(), np.float32("nan"), counts)
         self.calibration = calibrate(counts, self.options.gain, self.options.offset, self.options.read_noise)
 
     @property
@@ -79,7 +82,7 @@ class Survey:
         """The camera's offset if known, or else where the noise line reaches zero, which lies a little below it."""
         if self.options.offset is not None:
             return self.options.offset
-        floor, variance, gain = astuple(self.calibration)
+        floor, variance, gain = self.calibration.floor, self.calibration.floor_variance, self.calibration.gain
         lowest = self.offset - 3 * (float(self.planes[:, ::4, ::4].mean()) - floor)  # Where the line is nearly flat.
         return min(self.offset, max(floor - variance / gain, lowest)) if gain else min(self.offset, lowest)
 

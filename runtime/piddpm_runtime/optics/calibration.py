@@ -1,18 +1,18 @@
-"""The darkest level and the noise of an image, measured from the image itself."""
+"""The darkest level and the noise of an image, measured from the image itself. All of it can be traced."""
 
 from dataclasses import dataclass
-from math import ceil
+from math import comb
 
 import numpy as np
-from scipy.special import comb
 
-from piddpm_runtime.arrays import TINY, Array, namespace
+from piddpm_runtime.arrays import TINY, Array, choose, counting, namespace, number, surely
 from piddpm_runtime.optics.camera import Camera
 
 BLOCK = 8  # The side of the squares whose mean and variance are compared.
 ORDER = 4  # Of the differences. They pass the spectrum's corner, where a microscope leaves only noise.
 MAX_PIXELS = 2**18  # More do not improve the fit.
 LEVELS = 16
+LAST = np.float32(1e37)  # Sorts after every measured value.
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,9 @@ class Calibration:
     def reaching(self, image: np.ndarray) -> "Calibration":
         """The same line, continued downward if an image is plainly darker than those it was measured on."""
         drop = self.floor - darkest_level(image)
-        if drop <= self.floor_variance**0.5:
-            return self
-        variance = max(self.floor_variance - self.gain * drop, 0.1 * self.floor_variance)
-        return Calibration(self.floor - drop, variance, self.gain)
+        drop = choose(drop > self.floor_variance**0.5, drop, 0.0)
+        variance = np.maximum(self.floor_variance - self.gain * drop, 0.1 * self.floor_variance)
+        return Calibration(self.floor - drop, number(variance), self.gain)
 
     def variance(self, signal: Array) -> Array:
         """The noise's variance where the mean lies `signal` counts above the floor."""
@@ -54,68 +53,88 @@ def calibrate(
 
     What is known of the camera replaces that part of the fit.
     """
-    planes = images.reshape(-1, *images.shape[-2:])
-    floor = darkest_level(planes)
+    floor = darkest_level(images)
     if gain is not None and offset is not None and read_noise is not None:
         return Calibration(floor, Camera(gain, offset, read_noise).variance(floor), gain)
-    level, variance = _block_statistics(planes)
+    level, variance = _block_statistics(images)
     return Calibration(floor, *_fit_line(np.maximum(level - floor, 0), variance, gain))
 
 
 def darkest_level(images: np.ndarray) -> float:
-    """The lowest mean of a small square."""
-    means = _block_means(images)
-    return float(np.nanmin(images if np.isnan(means).all() else means))
+    """The lowest mean of a small square, or the lowest pixel if every square holds a NaN."""
+    lowest = _lowest(_block_means(images))
+    return number(lowest if surely(lowest < LAST) else choose(lowest < LAST, lowest, _lowest(images)))
+
+
+def _lowest(values: np.ndarray) -> np.float32:
+    return np.where(np.isnan(values), LAST, values).min()
 
 
 def _block_means(images: np.ndarray) -> np.ndarray:
     *leading, height, width = images.shape
-    tall, wide = min(BLOCK, height), min(BLOCK, width)
-    whole = images[..., : height - height % tall, : width - width % wide]
-    rows = whole.reshape(*leading, height // tall, tall, -1).mean(axis=-2, dtype=np.float32)
-    return rows.reshape(*leading, height // tall, -1, wide).mean(axis=-1)
+    tall, wide = np.minimum(BLOCK, height), np.minimum(BLOCK, width)
+    rows, columns = height // tall, width // wide
+    whole = images[..., : rows * tall, : columns * wide]
+    sums = whole.reshape(*leading, rows, tall, columns * wide).sum(axis=-2, dtype=np.float32)
+    # numpy adds whole rows many times faster than it sums along a short last axis.
+    return sums.reshape(-1, wide).T.copy().sum(axis=0) / number(tall * wide)
 
 
-def _block_statistics(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _block_statistics(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the noise variance of squares, from strips spread evenly over the planes."""
-    count, height, width = planes.shape
-    tall = min(height, 2 * BLOCK + ORDER)
-    starts = [(plane, y) for plane in range(count) for y in range(0, height - tall + 1, 2 * BLOCK)]
-    wanted = min(len(starts), max(ceil(MAX_PIXELS / (tall * width)), LEVELS))
-    chosen = [starts[i] for i in np.linspace(0, len(starts) - 1, wanted, dtype=int)]
-    strips = noise = np.stack([planes[plane, y : y + tall] for plane, y in chosen]).astype(np.float32)
-    for axis in (1, 2):
-        order = min(ORDER, noise.shape[axis] - 1)
-        noise = np.diff(noise, order, axis) / float(np.sqrt(comb(2 * order, order)))
-        strips = strips[(slice(None),) * axis + (slice(order // 2, order // 2 + noise.shape[axis]),)]
-    return _block_means(strips).ravel().astype(float), _block_means(noise**2).ravel().astype(float)
+    height, width = images.shape[-2:]
+    rows, tall = images.reshape(-1, width), np.minimum(height, 2 * BLOCK + ORDER)
+    per_plane = (height - tall) // (2 * BLOCK) + 1
+    count = rows.shape[0] // height * per_plane
+    wanted = np.minimum(count, np.maximum(MAX_PIXELS // (tall * width), LEVELS))
+    chosen = counting(wanted) * (count - 1) // np.maximum(wanted - 1, 1)
+    starts = chosen // per_plane * height + chosen % per_plane * 2 * BLOCK
+    strips = rows[starts[:, None] + counting(tall)].astype(np.float32, copy=False)
+    down, across = (length - 1 if surely(length <= ORDER) else ORDER for length in (tall, width))
+    noise = np.diff(np.diff(strips, down, 1), across, 2)
+    strips = strips[:, down // 2 : down // 2 + noise.shape[1], across // 2 : across // 2 + noise.shape[2]]
+    return _block_means(strips), _block_means(noise * noise) / (comb(2 * down, down) * comb(2 * across, across))
 
 
-def _fit_line(signal: np.ndarray, variance: np.ndarray, slope: float | None) -> tuple[float, float]:
-    """The intercept and slope, neither negative, that fit the squares of each brightness."""
+def _by_brightness(signal: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean signal and variance in each of `LEVELS` equal groups of squares, and which groups have members."""
     # Padding and saturation have no noise, and say nothing about the pixels that do.
-    noisy = variance > 0
-    if not noisy.any():
-        return 0.0, slope or 0.0
-    signal, variance = signal[noisy], variance[noisy]
-    groups = np.array_split(np.argsort(signal), max(1, min(LEVELS, len(signal) // 8)))
-    x = np.array([signal[group].mean() for group in groups])
-    y = np.array([_mean_without_outliers(variance[group]) for group in groups])
-    if slope is not None:
-        return float(max(np.average(y - slope * x, weights=y**-2), 0.1 * y.min())), slope
-    design = np.stack([np.ones_like(x), x], axis=1)
-    weights = 1 / y
+    noisy, total = variance > 0, signal.shape[0]
+    order, count = np.argsort(np.where(noisy, signal, LAST), kind="stable"), np.count_nonzero(noisy)
+    groups = np.maximum(np.minimum(count // 8, LEVELS), 1)
+    edges = np.minimum(np.arange(LEVELS + 1) * count // groups, count)
+    # Each group is a row, padded to a length that depends on the image's shape alone.
+    sizes, longest = edges[1:] - edges[:-1], total // LEVELS + 16
+    places = edges[:-1, None] + counting(longest)
+    member, chosen = places < edges[1:, None], order[np.minimum(places, total - 1)]
+    variances = np.where(member, variance[chosen], LAST)
+    median = np.sort(variances, axis=1).reshape(-1)[np.arange(LEVELS) * longest + sizes // 2]
+    usual = member & (variances <= 6 * median[:, None])
+    x = np.where(member, signal[chosen], 0).sum(axis=1) / np.maximum(sizes, 1)
+    y = np.where(usual, variances, 0).sum(axis=1) / np.maximum(usual.sum(axis=1), 1)
+    return x, y, sizes > 0
+
+
+def _fit_line(signal: np.ndarray, variance: np.ndarray, gain: float | None) -> tuple[float, float]:
+    """The intercept and slope, neither negative, that fit the squares of each brightness."""
+    x, y, used = _by_brightness(signal, variance)
+    # These units keep the sums within single precision, whatever the camera's are.
+    groups, brightest, quietest = np.count_nonzero(used), x.max() + TINY, np.where(used, y, LAST).min()
+    x, y, unit = x / brightest, np.where(used, y / quietest, 1), choose(groups > 0, quietest, 0.0)
+    weights = used / (y * y) + TINY
+    if gain is not None:
+        intercept = weights @ (y - gain * brightest / quietest * x) / weights.sum()
+        return number(np.maximum(intercept, 0.1) * unit), gain
     for _ in range(6):
-        line = np.linalg.lstsq(design * weights[:, None], y * weights)[0]
-        if line[1] <= 0 or len(x) < 3:
-            line = np.array([np.average(y, weights=weights**2), 0])
-        elif line[0] < 0.1 * y.min():
-            line = np.array([0.1 * y.min(), np.sum(weights**2 * x * y) / np.sum((weights * x) ** 2)])
-        fitted = design @ line
+        total, moments = weights.sum(), weights * x
+        mean_x, mean_y = weights @ x / total, weights @ y / total
+        about = x - mean_x
+        slope = (weights * about) @ (y - mean_y) / ((weights * about) @ about + TINY)
+        slope = choose((slope > 0) & (groups >= 3), slope, 0.0)
+        intercept = mean_y - slope * mean_x
+        slope = choose(intercept < 0.1, moments @ y / (moments @ x + TINY), slope)
+        intercept = choose(intercept < 0.1, 0.1, intercept)
+        fitted = intercept + slope * x
         # Sharp detail in an undersampled image only ever adds variance, so points above the line count less.
-        weights = 1 / (fitted * np.sqrt(1 + (np.maximum(y / fitted - 1, 0) / 0.3) ** 2))
-    return float(line[0]), float(line[1])
-
-
-def _mean_without_outliers(variances: np.ndarray) -> float:
-    return float(variances[variances <= 6 * np.median(variances)].mean())
+        weights = used / (fitted**2 + (np.maximum(y - fitted, 0) / 0.3) ** 2) + TINY
+    return number(intercept * unit), number(slope * unit / brightest)

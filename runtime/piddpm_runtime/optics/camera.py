@@ -5,6 +5,7 @@ from math import inf
 
 import numpy as np
 
+from piddpm_runtime.arrays import number
 from piddpm_runtime.errors import InputError
 
 
@@ -31,4 +32,4 @@ class Camera:
 
     def variance(self, counts: float) -> float:
         """The variance of a pixel whose mean is `counts`."""
-        return self.gain * max(counts - self.offset, 0) + (self.gain * self.read_noise) ** 2
+        return number(self.gain * np.maximum(counts - self.offset, 0) + (self.gain * self.read_noise) ** 2)
