@@ -33,5 +33,7 @@ def _from_checkpoint(path: Path) -> tuple[ModelSpec, dict[str, torch.Tensor]]:
 
 def _from_onnx(source: str | Path) -> tuple[ModelSpec, dict[str, torch.Tensor]]:
     model = Model(source)
+    if model.built_in:
+        raise InputError(f"{source} is a whole sampler. Give the checkpoint or model that it was made from.")
     initializers = onnx.load_from_string(model.path.read_bytes()).graph.initializer
     return model.spec, {item.name: torch.tensor(numpy_helper.to_array(item)) for item in initializers}

@@ -1,10 +1,15 @@
 """The commands that export a model and score its results."""
 
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from piddpm.cli.flags import add_output
+from piddpm.cli import flags
+from piddpm_runtime.errors import InputError
+
+SAMPLING = ("steps", "samples", "seed", "guidance", "regulariser", "regulariser_weight")
+CAMERA = ("gain", "offset", "read_noise")
 
 
 def add_commands(commands: Any) -> None:
@@ -16,10 +21,29 @@ def add_commands(commands: Any) -> None:
     command.add_argument("--overwrite", action="store_true", help="replace an existing CSV file")
     command.set_defaults(run=_evaluate)
 
-    command = commands.add_parser("export", help="Write a checkpoint as one checked ONNX file")
-    command.add_argument("checkpoint", type=Path, metavar="CHECKPOINT")
-    add_output(command, "FILE", "the ONNX file")
+    command = commands.add_parser("export", help="Write a checkpoint or a shipped model as one checked ONNX file")
+    command.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help="or a model, such as standard")
+    flags.add_output(command, "FILE", "the ONNX file, or with --bioimageio the zip file")
+    group = command.add_argument_group("one graph", "From raw frame to result, with the optics built in.")
+    group.add_argument("--whole-sampler", action="store_true", help="write that graph, and not the network alone")
+    group.add_argument("--bioimageio", action="store_true", help="write it as a BioImage.IO package")
+    group.add_argument(
+        "--shape", type=size, metavar="HEIGHTxWIDTH", help="take only frames of this size, and be faster"
+    )
+    group.add_argument("--steps", type=int, metavar="N", help="of the reverse loop: 1 gives the mean, more a draw")
+    group.add_argument("--samples", type=int, metavar="N", help="draws to average")
+    group.add_argument("--seed", type=int, metavar="N", help="of the draws (default 0)")
+    group.add_argument("--guidance", type=float, metavar="X", help="the pull toward the measured image; 0 is none")
+    group.add_argument("--regulariser", choices=["tv", "l1"])
+    group.add_argument("--regulariser-weight", type=float, metavar="X", help="its λ, such as 0.005")
+    flags.add_optics(command)
     command.set_defaults(run=_export)
+
+
+def size(text: str) -> tuple[int, int]:
+    """Such as 512x640 or 512,640; or 512 for a square."""
+    sides = [int(side) for side in re.split("[xX×,]", text, maxsplit=1)]
+    return sides[0], sides[-1]
 
 
 def _evaluate(options: Namespace) -> None:
@@ -35,9 +59,29 @@ def _evaluate(options: Namespace) -> None:
 
 
 def _export(options: Namespace) -> None:
-    from piddpm_export import export
+    import piddpm_export
 
-    difference = export(options.checkpoint, options.output, overwrite=options.overwrite)
-    print(
-        f"Wrote {options.output} ({options.output.stat().st_size / 1e6:.1f} MB). It matches torch to {difference:.0e}."
-    )
+    given = flags.optics(options)
+    chosen = {name: value for name in ("shape", *SAMPLING) if (value := getattr(options, name)) is not None}
+    if options.whole_sampler or options.bioimageio:
+        write = piddpm_export.export_bioimageio if options.bioimageio else piddpm_export.export_whole_sampler
+        chosen |= {name: given[name][0] for name in CAMERA if name in given}
+        difference = write(options.checkpoint, options.output, _optics(given), overwrite=options.overwrite, **chosen)
+        peer = "Restorer"
+    elif given or chosen:
+        raise InputError("Optics, sampling and a shape can be built in only with --whole-sampler.")
+    else:
+        difference = piddpm_export.export(options.checkpoint, options.output, overwrite=options.overwrite)
+        peer = "torch"
+    megabytes = options.output.stat().st_size / 1e6
+    print(f"Wrote {options.output} ({megabytes:.1f} MB). It matches {peer} to {difference:.0e}.")
+
+
+def _optics(given: dict[str, tuple]) -> Any:
+    from piddpm_runtime.files.channels import ChannelOptics
+
+    if any(len(values) > 1 for values in given.values()):
+        raise InputError("A whole sampler restores one channel. Export a file for each wavelength or PSF.")
+    if "z_step_um" in given:
+        raise InputError("A whole sampler restores single planes, and cannot do 3D. Leave out the z step.")
+    return ChannelOptics({name: values[0] for name, values in given.items()}).stated()

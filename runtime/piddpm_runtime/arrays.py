@@ -51,3 +51,8 @@ def number(value: Any) -> Any:
 def counting(length: Any) -> Array:
     """0, 1, ..., length − 1."""
     return np.arange(length, like=length) if isinstance(length, Symbolic) else np.arange(length)  # type: ignore[call-overload]
+
+
+def take(table: Array, places: Array, axis: int = 0) -> Array:
+    """`np.take`, which by itself would not notice symbolic places in a plain table."""
+    return np.take(np.asarray(table, like=places) if isinstance(places, Symbolic) else table, places, axis)  # type: ignore[call-overload]

@@ -16,11 +16,14 @@ from piddpm_runtime.optics.psf import psf
 from piddpm_runtime.options import Options
 from piddpm_runtime.stacks.blur import FEWEST_SLICES, FURTHEST_STEP, MOST_SLICES, stack_psf
 from piddpm_runtime.tiling import Tile, core_size, tiles
+from piddpm_runtime.whole_sampler import BuiltIn
 
 Optics = Microscope | np.ndarray  # The array is a kernel from `kernel_from`.
 
 LEAST_HALO, MOST_HALO, STACK_HALO = 32, 192, 80
 BLIND_HALO = 48
+MARGIN = 16  # Beyond a plane's halo. With it, tiles differ from the whole image by well under 1e-3 of its range.
+SAME_PSF = 0.01  # Of the peak: more than metadata's rounding, and less than any real change of optics.
 STACK_VOXELS = 2**25  # In one window, of which the solver keeps about eight copies.
 
 
@@ -32,6 +35,7 @@ class Layout:
     slices: int | None
     halo: int
     stride: int
+    built_in: BuiltIn | None = None
 
     @classmethod
     def of(cls, options: Options, optics: Optics | None, slices: int | None = None) -> "Layout":
@@ -47,9 +51,14 @@ class Layout:
         spec = load_model(model, 1, options.device).spec
         if spec.slices > 1 and not slices:
             raise InputError(f"{model} is a model for z-stacks, and this image cannot be restored as one.")
-        return cls(model, slices, max(spec.halo, min(reach // 2, most)), spec.stride)
+        halo = max(spec.halo, min(reach // 2, most)) + (0 if slices else MARGIN)
+        return cls(model, slices, halo, spec.stride, options.built_in)
 
     def cores(self, shape: Sequence[int], largest: int) -> list[int]:
+        if self.built_in:
+            self.built_in.check_shape(tuple(shape), self.model)
+            if self.built_in.shape:  # Such a graph holds its own tiles.
+                return list(shape)
         largest = largest_tile(largest, self.slices)
         return [*shape[:-2], *(core_size(length, largest, self.stride) for length in shape[-2:])]
 
@@ -58,13 +67,32 @@ class Layout:
         return tiles(shape, self.cores(shape, largest), [0, self.halo, self.halo][-count:], [self.stride] * count)
 
 
+def optics_to_use(options: Options, given: Optics | None) -> Optics | None:
+    """Those given, or a whole-sampler file's own, with which any that are given must agree."""
+    if not (built_in := options.built_in):
+        return given
+    if given is not None and given is not built_in.optics and not _same(kernel_for(given), kernel_for(built_in.optics)):
+        raise InputError(
+            f"{options.model} has other optics built in ({built_in.optics_in_words}). Export it again for these."
+        )
+    return built_in.optics
+
+
+def _same(first: np.ndarray, second: np.ndarray) -> bool:
+    shape = np.maximum(first.shape, second.shape)
+    first, second = (np.pad(kernel, ((shape - kernel.shape) // 2)[:, None]) for kernel in (first, second))
+    return bool(np.abs(first - second).max() <= SAME_PSF * second.max())
+
+
 def largest_tile(wanted: int, slices: int | None) -> int:
     return min(wanted, isqrt(STACK_VOXELS // slices) - 2 * STACK_HALO) if slices else wanted
 
 
 def why_not_3d(options: Options, optics: Optics | None, slices: int) -> str | None:
     """The line to tell the user if a stack's slices have to be restored one by one."""
-    if optics is None:
+    if options.built_in:
+        cause = "a whole sampler is for planes"
+    elif optics is None:
         cause = "an estimated blur says nothing about depth"
     elif isinstance(optics, np.ndarray) and optics.ndim < 3:
         cause = "the PSF is a single plane"

@@ -8,6 +8,7 @@ from piddpm_runtime.diffusion.contract import ModelSpec, Sampling
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.model import Model, load_model
 from piddpm_runtime.optics.camera import Camera
+from piddpm_runtime.whole_sampler import BuiltIn
 
 METHODS = ("pi-ddpm", "richardson-lucy", "wiener")
 PRESETS = ("live", "standard", "best")
@@ -23,7 +24,7 @@ class Options:
     Args:
         method: "pi-ddpm", "richardson-lucy" or "wiener".
         preset: "live" is the fastest, and "best" the nearest to the truth. "standard" lies between.
-        model: An ONNX file from `piddpm export`, in place of the shipped model.
+        model: An ONNX file from `piddpm export`, in place of the shipped model. A whole-sampler file brings its optics.
         upscale: 2 restores onto a grid twice as fine in Y and X.
         uncertainty: Also find each pixel's standard deviation.
         save_draws: Also keep each draw.
@@ -38,7 +39,7 @@ class Options:
         offset: Its counts in the dark.
         read_noise: Its read noise in electrons.
         tile: The largest side of a tile, in pixels.
-        device: "auto", "cpu", "cuda" or "directml".
+        device: "auto", "cpu", "cuda", "tensorrt", "directml" or "coreml".
         threads: The most cores to use.
     """
 
@@ -90,11 +91,24 @@ class Options:
         assert self.model
         return load_model(self.model, 1, self.device)
 
+    @property
+    def built_in(self) -> BuiltIn | None:
+        """What a whole-sampler file has fixed, if the model is one."""
+        return self.user_model().built_in if self.model else None
+
+    def camera(self) -> dict[str, float]:
+        """What is known of it: from the user, or built into a whole-sampler file."""
+        if built_in := self.built_in:
+            self._refuse_changes(built_in)
+        return (built_in.camera if built_in else {}) | self._chosen(Camera)
+
     def check_model(self) -> None:
         """Refuse, before any image is read, a model or device that cannot do what is asked."""
         if self.method != "pi-ddpm":
             return
         spec = load_model(self.model or "standard", 1, self.device).spec
+        if built_in := self.built_in:
+            self._refuse_changes(built_in)
         self.sampling(spec)
         if self.model and spec.upscale != self.upscale:
             raise InputError(f"{self.model} was trained for an upscale of {spec.upscale}, not {self.upscale}.")
@@ -132,6 +146,18 @@ class Options:
     def cores(self) -> int:
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return self.threads or allowed or 1
+
+    def _refuse_changes(self, built_in: BuiltIn) -> None:
+        if self.save_draws or self.preset != Options.preset:
+            name = "save_draws" if self.save_draws else "preset"
+            raise InputError(f"{name} does not apply to {self.model}, which is a whole sampler.")
+        draws = built_in.model.sampling.steps > 1 or built_in.model.predicts == "noise"
+        for name, value in (built_in.choices | ({"seed": built_in.seed} if draws else {})).items():
+            if getattr(self, name) not in (None, value):
+                raise InputError(
+                    f"{self.model} has {name} = {value} built in, not {getattr(self, name)}. "
+                    "Give the same value, or export it again."
+                )
 
     def _chosen(self, group: type) -> dict:
         return {item.name: value for item in fields(group) if (value := getattr(self, item.name)) is not None}

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from piddpm_runtime.arrays import surely
-from piddpm_runtime.layout import Layout, Optics, kernel_for
+from piddpm_runtime.layout import Layout, Optics, kernel_for, optics_to_use
 from piddpm_runtime.methods import Layers, method_for
 from piddpm_runtime.optics.binning import repeated
 from piddpm_runtime.optics.defects import fill_in, hot_pixels
 from piddpm_runtime.stacks.blur import is_hazy
 from piddpm_runtime.stacks.flicker import patch_means, slice_gains
 from piddpm_runtime.survey import Survey, finite
-from piddpm_runtime.tiling import Tile
+from piddpm_runtime.tiling import Region, Tile
 
 
 class Plan:
@@ -23,6 +23,8 @@ class Plan:
 
     def __init__(self, survey: Survey, optics: Optics, slices: int | None = None, estimated: bool = False) -> None:
         self.options, self.calibration, self.defects = survey.options, survey.calibration, survey.defects
+        if self.options.built_in:
+            optics, estimated = optics_to_use(self.options, None if estimated else optics), False  # type: ignore[assignment]
         self.optics, self.estimated, self.no_light = optics, estimated, np.float32(survey.no_light)
         self.layout = Layout.of(self.options, None if estimated else optics, slices)
         self.psf = kernel_for(optics, slices)
@@ -43,17 +45,24 @@ class Plan:
 
     def restore(self, pixels: np.ndarray, tile: Tile, threads: int, gains: np.ndarray | None = None) -> Layers:
         """The layers of a tile's core, from the pixels of its window."""
+        tile = tile.upscaled(self.options.upscale)
+        if self.method.mends:
+            layers = self.method(finite(pixels), tile.window, threads)
+        else:
+            layers = self._around_defects(pixels, tile.window, threads, gains)
+        return {name: layer[tile.inner] for name, layer in layers.items()}
+
+    def _around_defects(self, pixels: np.ndarray, window: Region, threads: int, gains: np.ndarray | None) -> Layers:
         counts, defective = finite(pixels), self.defects.clipped(pixels)
         if gains is not None:
             counts = self.no_light + (counts - self.no_light) / gains
         defective |= hot_pixels(counts, self.psf, self.calibration)
         mend, upscale = not surely(~defective.any()), self.options.upscale
-        tile = tile.upscaled(upscale)
-        layers = self.method(fill_in(counts, defective) if mend else counts, tile.window, threads)
+        layers = self.method(fill_in(counts, defective) if mend else counts, window, threads)
         if mend:
             if upscale > 1:
                 counts, defective = repeated(counts), repeated(defective)
             # A stack's haze is gathered back into its objects, so there a clipped count is only a lower bound.
             for layer in map(layers.__getitem__, self.options.objects):
                 np.copyto(layer, np.maximum(layer, counts) if self.layout.slices else counts, where=defective)
-        return {name: layer[tile.inner] for name, layer in layers.items()}
+        return layers

@@ -12,7 +12,7 @@ from array_api_compat import is_dask_array
 from numpy.typing import ArrayLike
 
 from piddpm_runtime.errors import Cancelled, InputError
-from piddpm_runtime.layout import Layout, Optics, why_not_3d
+from piddpm_runtime.layout import Layout, Optics, optics_to_use, why_not_3d
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.options import Options
@@ -40,6 +40,7 @@ class Restorer:
     `optics` is a `Microscope`, or the image of a point on the same grid, or None to estimate the blur from each
     image. With a z step or a 3D PSF, an image's last three axes are a (Z, Y, X) stack. Any other axes before
     (Y, X) are a series, which shares one calibration: restore each channel by itself. A dask array stays lazy.
+    With a whole-sampler file as the `model`, None stands for the optics built into it.
 
     >>> restorer = Restorer(Microscope(na=1.4, emission_nm=520, pixel_um=0.065), uncertainty=True)
     >>> restorer(np.full((20, 30), 100)).shape
@@ -54,6 +55,7 @@ class Restorer:
         self.optics: Optics | None = None
         if optics is not None:
             self.optics = optics if isinstance(optics, Microscope) else kernel_from(np.asarray(optics), None)
+        self.optics = optics_to_use(self.options, self.optics)
 
     def __call__(self, image: ArrayLike) -> Any:
         """The restored image: float32, in the same counts."""

@@ -68,7 +68,7 @@ class Survey:
         self._clipped = self.defects.clipped(self.planes)
         if not surely(~self._clipped.any()):
             counts = np.where(self._clipped & ~self._clipped.all(), np.float32("nan"), counts)
-        self.calibration = calibrate(counts, self.options.gain, self.options.offset, self.options.read_noise)
+        self.calibration = calibrate(counts, **self.options.camera())
 
     @property
     def offset(self) -> float:

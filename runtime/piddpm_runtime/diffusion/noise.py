@@ -2,24 +2,26 @@
 
 import numpy as np
 
-BLOCK = 64
+from piddpm_runtime.arrays import counting, take
+
+BLOCK = 128  # More than a network sees at once.
+SIGNS = 1021  # A prime, so that signs and blocks repeat together only after 130,688 pixels.
 
 
 def positional_noise(first: int, window: tuple[slice, ...], z: int, draw: int, step: int) -> np.ndarray:
     """Standard normal float32 noise, (1, 1, Y, X), for a window of slice `z`.
+
+    One block is repeated, with a random sign for each row and each column. Values are independent within any
+    square of its size and uncorrelated beyond, and an exported graph can hold them for frames of every size.
 
     Draws form one endless series, and `draw` counts from its member `first`.
     Each odd member has the opposite noise of the one before it. Every draw is still a fair one, and the mean
     of a few lies much nearer to the posterior mean than that of independent draws.
     """
     number = first + draw
-    rows, columns = (range(side.start // BLOCK, -(-side.stop // BLOCK)) for side in window)
-    blocks = [
-        [
-            np.random.default_rng((number // 2, step, z, y, x)).standard_normal((BLOCK, BLOCK), np.float32)
-            for x in columns
-        ]
-        for y in rows
-    ]
-    inside = (slice(side.start % BLOCK, side.start % BLOCK + side.stop - side.start) for side in window)
-    return (-1) ** number * np.block(blocks)[None, None, *inside]
+    rng = np.random.default_rng((number // 2, step, z))
+    block = rng.standard_normal((BLOCK, BLOCK), np.float32)
+    signs = rng.choice(np.array([-1, 1], np.float32), (2, SIGNS))
+    y, x = (side.start + counting(side.stop - side.start) for side in window)
+    noise = take(take(block, x % BLOCK, 1) * take(signs[1], x % SIGNS, 0), y % BLOCK, 0)
+    return (noise * ((-1) ** number * take(signs[0], y % SIGNS, 0))[:, None])[None, None]

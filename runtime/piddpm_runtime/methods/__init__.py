@@ -3,10 +3,13 @@
 from piddpm_runtime.layout import Layout
 from piddpm_runtime.methods import planes, stacks
 from piddpm_runtime.methods.base import Layers, Method
+from piddpm_runtime.methods.whole import WholeSampler
 
 __all__ = ["Layers", "Method", "method_for"]
 
 
 def method_for(name: str, layout: Layout) -> type[Method]:
+    if layout.built_in:
+        return WholeSampler
     family = stacks if layout.slices else planes
     return {"pi-ddpm": family.Diffusion, "richardson-lucy": family.RichardsonLucy, "wiener": family.Wiener}[name]

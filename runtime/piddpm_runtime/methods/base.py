@@ -24,6 +24,8 @@ STD_SCALE = 1.25
 
 
 class Method(ABC):
+    mends = False  # Whether it deals with hot and clipped pixels itself.
+
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
         self.options, self.calibration, self.psf = survey.options, survey.calibration, psf
 
@@ -55,9 +57,13 @@ class Sampled(Method):
         if estimated and not self.spec.wiener_levels and self.options.guidance is None:
             self.sampling = replace(self.sampling, guidance=0)  # Such a model has learned all the physics it uses.
 
+    def network(self, threads: int) -> Network:
+        """Every pass goes through this, which export replaces."""
+        return load_model(self.model, threads, self.options.device)
+
     def sample(self, observation: Observation, window: Region, z: int, threads: int) -> Layers:
-        """One plane's layers."""
-        network: Network = load_model(self.model, threads, self.options.device)
+        """One plane's layers. Export traces this, so it cannot branch on pixel values."""
+        network = self.network(threads)
         if self.spec.upscale > 1 and self.sampling.steps == 1:
             # It has four pixels to guess for each one measured, and a second look steadies the guess.
             network = partial(_both_ways, network)

@@ -39,7 +39,7 @@ class CosineBasis:
     @cached_property
     def frequency_squared(self) -> Array:
         """|f|² in (cycles per pixel)², as the discrete Laplacian has it, so that filters made of it stay local."""
-        return constant(reduce(np.add.outer, [(np.sin(np.pi * f) / np.pi) ** 2 for f in self._frequencies]), self._like)
+        return constant(reduce(_outer_sum, [(np.sin(np.pi * f) / np.pi) ** 2 for f in self._frequencies]), self._like)
 
     @cached_property
     def _matrices(self) -> list[Array]:
@@ -47,7 +47,7 @@ class CosineBasis:
 
     def _phases(self, kernel: Array) -> list[np.ndarray]:
         sizes = kernel.shape[-len(self.shape) :]
-        return [2 * np.pi * np.outer(f, np.arange(n) - n // 2) for f, n in zip(self._frequencies, sizes, strict=True)]
+        return [2 * np.pi * f[:, None] * (np.arange(n) - n // 2) for f, n in zip(self._frequencies, sizes, strict=True)]
 
 
 class MirroredFourierBasis(CosineBasis):
@@ -78,6 +78,10 @@ class MirroredFourierBasis(CosineBasis):
 
     def transfer(self, kernel: Array) -> Array:
         return _along_axes(kernel + 0j, [constant(np.exp(-1j * phase), kernel) for phase in self._phases(kernel)])
+
+
+def _outer_sum(first: Array, second: Array) -> Array:
+    return first[..., None] + second
 
 
 def _along_axes(array: Array, matrices: list[Array]) -> Array:

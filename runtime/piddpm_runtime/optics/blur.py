@@ -1,7 +1,8 @@
 """Convolution with a PSF, as a linear operator with an exact adjoint."""
 
-from piddpm_runtime.arrays import Array, namespace
+from piddpm_runtime.arrays import Array, Symbolic, namespace
 from piddpm_runtime.optics.bases import CosineBasis, MirroredFourierBasis
+from piddpm_runtime.optics.matrix_bases import CosineMatrices, MirroredMatrices
 
 
 class Blur:
@@ -13,7 +14,9 @@ class Blur:
 
     def __init__(self, psf: Array, shape: tuple[int, ...]) -> None:
         self.psf = psf
-        self.basis = (CosineBasis if _is_symmetric(psf, len(shape)) else MirroredFourierBasis)(shape, psf)
+        traced = isinstance(shape[-1], Symbolic)
+        symmetric, general = (CosineMatrices, MirroredMatrices) if traced else (CosineBasis, MirroredFourierBasis)
+        self.basis: CosineBasis = (symmetric if _is_symmetric(psf, len(shape)) else general)(shape, psf)
         self.transfer = self.basis.transfer(psf)
 
     def __call__(self, image: Array) -> Array:

@@ -1,0 +1,28 @@
+"""Restoring with a whole-sampler file, so that nothing but the survey runs outside onnxruntime."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from piddpm_runtime.layout import Layout
+from piddpm_runtime.methods.base import Layers, Sampled
+from piddpm_runtime.model import load_model
+from piddpm_runtime.survey import Survey
+from piddpm_runtime.tiling import Region
+from piddpm_runtime.whole_sampler import CONTEXT, CONTEXT_VALUES, FRAME
+
+
+class WholeSampler(Sampled):
+    mends = True
+
+    def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
+        super().__init__(survey, psf, layout, estimated)
+        self.surveyed = asdict(survey.calibration) | asdict(survey.defects)
+
+    def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
+        y, x = (side.start // self.options.upscale for side in window)
+        values = self.surveyed | {"y": y, "x": x}
+        context = np.array([values[name] for name in CONTEXT_VALUES], np.float32)  # None becomes NaN.
+        model, names = load_model(self.model, threads, self.options.device), self.options.layers
+        layers = model.run(names, {FRAME: counts[None, None], CONTEXT: context})
+        return {name: layer[0, 0] for name, layer in zip(names, layers, strict=True)}
