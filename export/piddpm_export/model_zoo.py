@@ -11,6 +11,7 @@ import yaml
 from piddpm_export.tracing import OPSET
 from piddpm_export.whole_sampler import TOLERANCE, export_whole_sampler, simulated_frame
 from piddpm_runtime import Microscope, Restorer, __version__
+from piddpm_runtime.devices import DEVICES, onnxruntime
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.files import atomic, refuse_existing
 from piddpm_runtime.model import Model
@@ -82,7 +83,8 @@ def _package(folder: Path) -> Path:
     (folder / "bioimageio.yaml").write_text(yaml.safe_dump(description, allow_unicode=True), "utf-8")
 
     package = save_bioimageio_package(folder / "bioimageio.yaml", output_path=folder / "package.zip")
-    summary = test_model(package, devices=["cpu"])
+    onnxruntime.set_default_logger_severity(3)  # Or each of the test's sessions warns that an input has a default.
+    summary = test_model(package, devices=[DEVICES["cpu"].provider])
     if summary.status != "passed":  # Wrong outputs are reported as "valid-format".
         causes = "; ".join(" ".join(error.msg.split()) for error in summary.errors)
         raise InputError(f"The package fails bioimageio.core's test, so it was not written: {causes}")

@@ -67,7 +67,7 @@ class BuiltIn:
         return f"{scope.modality}, NA {scope.na:g}, {scope.emission_nm:g} nm, {scope.pixel_um:g} µm pixels"
 
     def for_channel(self, channel: "ChannelOptics") -> Microscope | np.ndarray:
-        """The optics that a file's channel claims, with these filling any gaps. The plan refuses them if they differ."""
+        """The optics that a file's channel claims, with these filling any gaps. A plan refuses any that differ."""
         if isinstance(self.optics, Microscope):
             gaps = {name: value for name, value in asdict(self.optics).items() if name not in channel.values}
             channel.set(gaps, "model")

@@ -1,0 +1,134 @@
+"""GPUs are mocked: a session computes on the CPU, and says that it is the provider which was asked for."""
+
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import onnxruntime
+import pytest
+
+from piddpm_runtime import InputError, devices, doctor, model
+from piddpm_runtime.devices import DEVICES, working_device
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    """Sets up devices that each "work", "fall back", "crash" or "round". Returns the providers asked for."""
+    real, asked = onnxruntime.InferenceSession, []
+
+    def set_up(driver=True, **behaviours):
+        by_provider = {DEVICES[name].provider: how for name, how in (behaviours | {"cpu": "work"}).items()}
+
+        class Session(real):
+            def __init__(self, contents, options, providers, **keywords):
+                super().__init__(contents, options, ["CPUExecutionProvider"])
+                asked.append(dict(providers))
+                self.provider, self.how = providers[0][0], by_provider[providers[0][0]]
+
+            def get_providers(self):
+                return ["CPUExecutionProvider" if self.how == "fall back" else self.provider]
+
+            def run(self, *arguments):
+                if self.how == "crash":
+                    raise RuntimeError("no kernel image is\navailable")
+                return [output * (1.01 if self.how == "round" else 1) for output in super().run(*arguments)]
+
+        monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
+        monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: list(by_provider))
+        monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+        monkeypatch.setattr("shutil.which", lambda name: driver)
+        monkeypatch.setattr(devices, "user_cache_path", lambda *_, **__: tmp_path)
+        monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+        monkeypatch.setattr(doctor, "FRAME_SIDE", 32)
+        devices.failure.cache_clear()
+        return asked
+
+    yield set_up
+    devices.failure.cache_clear()
+    model._cached.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("behaviours", "best"),
+    [
+        ({"tensorrt": "work", "cuda": "work"}, "cuda"),
+        ({"cuda": "work", "driver": False}, "cpu"),
+        ({"cuda": "fall back", "directml": "work"}, "directml"),
+        ({"cuda": "crash"}, "cpu"),
+        ({"coreml": "work"}, "coreml"),
+        ({"coreml": "round"}, "cpu"),
+    ],
+)
+def test_auto_takes_the_best_device_that_really_works(machine, behaviours, best):
+    asked = machine(**behaviours)
+    assert working_device("auto") == best
+    assert not any(DEVICES["tensorrt"].provider in providers for providers in asked)
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"), [("fall back", "did not load"), ("crash", "no kernel image is available"), ("round", "differ")]
+)
+def test_a_named_device_that_fails_is_refused_with_its_cause(machine, how, cause):
+    machine(cuda=how)
+    with pytest.raises(InputError, match=cause):
+        working_device("cuda")
+    with pytest.raises(InputError, match="onnxruntime-directml"):
+        working_device("directml")
+    with pytest.raises(InputError, match="not known"):
+        working_device("gpu")
+
+
+def test_tensorrt_keeps_its_engines_and_cuda_keeps_full_precision(machine, tmp_path):
+    asked = machine(tensorrt="work", cuda="work")
+    assert working_device("tensorrt") == "tensorrt"
+    assert asked[0]["TensorrtExecutionProvider"]["trt_engine_cache_path"] == str(tmp_path)
+    assert asked[0]["CUDAExecutionProvider"]["use_tf32"] == "0"
+
+
+def test_the_doctor_times_each_device_that_works(machine, piddpm):
+    machine(cuda="work", tensorrt="fall back")
+    done = piddpm("doctor")
+    lines = dict(line.split(maxsplit=1) for line in done.out.splitlines())
+    assert done.status == 0
+    assert "CUDAExecutionProvider" in lines["providers"] and lines["auto"] == "uses cuda"
+    assert [name for name in DEVICES if " ms " in lines[name]] == ["cuda", "cpu"]
+
+
+@pytest.mark.parametrize(
+    ("said", "libraries", "advice"),
+    [
+        ("Failed to initialize NVML", [], "reinstall the driver"),
+        ("Driver Version: 535.1  CUDA Version: 12.2", [], "stops at CUDA 12"),
+        ("CUDA Version: 13.0", [], "onnxruntime-gpu[cuda,cudnn]"),
+        ("CUDA Version: 13.0", ["nvidia-cudnn-cu13"], "Turing"),
+    ],
+)
+def test_the_doctor_explains_a_broken_cuda_install(machine, piddpm, monkeypatch, said, libraries, advice):
+    machine(cuda="fall back")
+    installed(monkeypatch, "onnxruntime-gpu", *libraries)
+    monkeypatch.setattr(onnxruntime, "cuda_version", "13.0")
+    monkeypatch.setattr(doctor, "subprocess", SimpleNamespace(run=lambda *_, **__: SimpleNamespace(stdout=said)))
+    done = piddpm("doctor")
+    assert done.status == 1 and advice in done.out and "uses cpu" in done.out
+
+
+def test_the_doctor_explains_two_packages_that_clash(machine, piddpm, monkeypatch):
+    machine()
+    installed(monkeypatch, "onnxruntime", "onnxruntime-gpu")
+    done = piddpm("doctor")
+    assert done.status == 1
+    assert "`pip uninstall -y onnxruntime onnxruntime-gpu`, then `pip install onnxruntime-gpu`" in done.out
+    assert "There is an NVIDIA driver" in done.out
+
+
+@pytest.mark.parametrize("contents", ["raise ImportError('DLL load failed')", ""], ids=["broken", "emptied"])
+def test_the_doctor_speaks_without_onnxruntime(tmp_path, contents):
+    (tmp_path / "onnxruntime.py").write_text(contents)
+    done = subprocess.run([sys.executable, "-m", "piddpm", "doctor"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "cannot be loaded" in done.stdout and "pip install onnxruntime" in done.stdout
+
+
+def installed(monkeypatch, *names):
+    found = SimpleNamespace(distributions=lambda name: [SimpleNamespace(version="1.0")] * (name in names))
+    monkeypatch.setattr(doctor, "metadata", found)
