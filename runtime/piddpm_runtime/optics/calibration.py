@@ -72,7 +72,8 @@ def _lowest(values: np.ndarray) -> np.float32:
 
 def _block_means(images: np.ndarray) -> np.ndarray:
     *leading, height, width = images.shape
-    tall, wide = np.minimum(BLOCK, height), np.minimum(BLOCK, width)
+    # A graph that is given too small a frame must fail cleanly, and not divide an integer by zero.
+    tall, wide = (np.maximum(np.minimum(BLOCK, length), 1) for length in (height, width))
     rows, columns = height // tall, width // wide
     whole = images[..., : rows * tall, : columns * wide]
     sums = whole.reshape(*leading, rows, tall, columns * wide).sum(axis=-2, dtype=np.float32)
