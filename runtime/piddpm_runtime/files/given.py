@@ -33,6 +33,7 @@ FLAGS = {
     "offset": Flag("offset", "COUNTS", "the camera's counts in the dark"),
     "read-noise": Flag("read_noise", "E", "the camera's read noise in electrons"),
 }
+NAMES = FLAGS | {flag.field.replace("_", "-"): flag for flag in FLAGS.values()}
 
 # For each field that was given: one value, or one for each channel.
 Given = dict[str, tuple[Any, ...]]
@@ -44,8 +45,23 @@ def given_optics(typed: Mapping[str, str], saved: Path | None = None) -> Given:
     return given | {FLAGS[name].field: _parse(FLAGS[name], [text], f"--{name}") for name, text in typed.items()}
 
 
+def given_values(values: Mapping[str, Any]) -> Given:
+    """Optics from a program, under the flags' names or `Microscope`'s."""
+    flags = {name: _flag_named(name, f"{name!r}") for name, value in values.items() if value is not None}
+    texts = {name: values[name] if isinstance(values[name], list | tuple) else [values[name]] for name in flags}
+    return {flag.field: _parse(flag, list(map(str, texts[name])), name) for name, flag in flags.items()}
+
+
 def flag_for(field: str) -> str:
     return next(f"--{name}" for name, flag in FLAGS.items() if flag.field == field)
+
+
+def _flag_named(key: str, where: str) -> Flag:
+    name = key.lower().replace("_", "-")
+    if name not in NAMES:
+        nearest = get_close_matches(name, FLAGS, 1) or FLAGS
+        raise InputError(f"{where} is not an optical value. Use {', '.join(nearest)}.")
+    return NAMES[name]
 
 
 def _parse(flag: Flag, texts: list[str], where: str, folder: Path = Path()) -> tuple[Any, ...]:
@@ -74,18 +90,12 @@ def _from_yaml(path: Path) -> Given:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(document, yaml.MappingNode):
         raise InputError(f"{path} must hold lines such as `na: 1.4`.")
-    known = FLAGS | {flag.field.replace("_", "-"): flag for flag in FLAGS.values()}
     given: Given = {}
     for key, value in document.value:
-        name, where = (
-            str(key.value).lower().replace("_", "-"),
-            f"{key.value} in {path}, line {key.start_mark.line + 1},",
-        )
-        if name not in known:
-            nearest = get_close_matches(name, FLAGS, 1) or FLAGS
-            raise InputError(f"{where} is not an optical value. Use {', '.join(nearest)}.")
-        if known[name].field in given:
+        where = f"{key.value} in {path}, line {key.start_mark.line + 1},"
+        flag = _flag_named(str(key.value), where)
+        if flag.field in given:
             raise InputError(f"{where} is given a second time.")
         items = value.value if isinstance(value, yaml.SequenceNode) else [value]
-        given[known[name].field] = _parse(known[name], [str(item.value) for item in items], where, path.parent)
+        given[flag.field] = _parse(flag, [str(item.value) for item in items], where, path.parent)
     return given

@@ -1,0 +1,1 @@
+"""piddpm inside other programs."""
