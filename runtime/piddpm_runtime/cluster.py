@@ -37,12 +37,12 @@ class Cluster:
     def __init__(self, client: Any) -> None:
         self.client = client
 
-    def run(self, tasks: Iterable[tuple[Callable, ...]]) -> Iterator[Any]:
-        """Each (function, *arguments) task's result, as it finishes."""
+    def run(self, tasks: Iterable[tuple[Callable, ...]], queued: int = QUEUED) -> Iterator[Any]:
+        """Each (function, *arguments) task's result, as it finishes. Only `queued` tasks are drawn ahead."""
         from distributed import KilledWorker, as_completed
 
         futures = (self.client.submit(*task, pure=False) for task in tasks)
-        running = as_completed(list(islice(futures, QUEUED)))
+        running = as_completed(list(islice(futures, queued)))
         try:
             for future in running:
                 yield future.result()
@@ -50,9 +50,18 @@ class Cluster:
         except (KilledWorker, CancelledError) as error:
             raise ConnectionError("the cluster lost its scheduler or too many workers. Run again to resume.") from error
 
+    @property
+    def threads(self) -> int:
+        """Of the workers that have joined so far."""
+        return sum(self.client.nthreads().values())
+
+    def share(self, value: object) -> Any:
+        """What to pass to tasks in place of a large value. It is sent once, and sent again if it is lost."""
+        return self.client.submit(partial(_same, value), pure=False)
+
     def restore_frames(self, plan: Plan, frames: Sequence[Frame], progress: Progress) -> list[str]:
         """As `workers.restore_frames`, with each worker reading and writing its own tiles."""
-        shared = self.client.submit(partial(_same, plan), pure=False)  # Sent once, and recomputed if it is lost.
+        shared = self.share(plan)
         tiles, notes = plan.layout.tiles(frames[0].source.shape, plan.options.tile), set()
 
         def tasks() -> Iterator[tuple]:
@@ -67,8 +76,8 @@ class Cluster:
         return sorted(notes)
 
 
-def _same(plan: Plan) -> Plan:
-    return plan
+def _same(value: object) -> object:
+    return value
 
 
 def _restore_tile(frame: Frame, tile: Tile, plan: Plan, lighting: tuple) -> tuple[int, list[str]]:

@@ -1,0 +1,120 @@
+"""From camera frames to volumes, set up once."""
+
+from dataclasses import dataclass
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from piddpm_runtime.classical import richardson_lucy
+from piddpm_runtime.errors import InputError
+from piddpm_runtime.lightfield.calibration import Calibration
+from piddpm_runtime.lightfield.dictionary import Dictionary
+from piddpm_runtime.lightfield.estimate import ITERATIONS, check_iterations, first_estimate
+from piddpm_runtime.lightfield.optics import Voxels
+from piddpm_runtime.lightfield.projection import Projector, check_size, projector
+from piddpm_runtime.lightfield.training import Progress, default_dictionary
+
+METHODS = {"dilfm": ITERATIONS, "richardson-lucy": 30}  # With their usual iterations.
+MARGIN = 3  # Lenslets solved for beyond each edge, so that light from outside the field does not pile up on it.
+BATCH_VOXELS = 2**22  # Up to four frames are projected together, while they have no more voxels than these.
+
+_building = Lock()
+
+
+class Reconstructor:
+    """Turns (..., Y, X) camera frames into (..., Z, Y, X) float32 volumes.
+
+    A voxel holds the counts that it sends to the camera, so all frames of a series share one scale.
+
+    Args:
+        method: "dilfm" or "richardson-lucy".
+        dictionary: From `train`. Without one, DiLFM trains one on first use, and caches it.
+        iterations: Of Richardson-Lucy, or of DiLFM's first estimate.
+        threads: For the PSF and for training.
+        progress: Is told each finished share of the training.
+    """
+
+    def __init__(
+        self,
+        calibration: Calibration,
+        voxels: Voxels,
+        *,
+        method: str = "dilfm",
+        dictionary: Dictionary | None = None,
+        iterations: int | None = None,
+        threads: int = 1,
+        progress: Progress = lambda share: None,
+    ) -> None:
+        if method not in METHODS:
+            raise InputError(f"The method {method!r} is not known. Give one of {', '.join(METHODS)}.")
+        if calibration.dark is None:
+            raise InputError("The calibration has no dark level. Give it `dark`, or a frame to estimate that from.")
+        if iterations is None:
+            iterations = dictionary.iterations if dictionary else METHODS[method]
+        check_iterations(iterations)
+        self.calibration, self.voxels, self.method, self.iterations = calibration, voxels, method, iterations
+        self._threads = threads
+        self._projector: Projector | None = None
+        self._lenslets = calibration.grid.rows + 2 * MARGIN, calibration.grid.columns + 2 * MARGIN
+        check_size(calibration.optics, voxels, self._lenslets)
+        if dictionary:
+            if method != "dilfm":
+                raise InputError(f"A dictionary belongs to the dilfm method, not to {method}.")
+            dictionary.check(calibration.optics, voxels)
+            if dictionary.iterations != iterations:
+                raise InputError(f"The dictionary was made for {dictionary.iterations} iterations, not {iterations}.")
+        elif method == "dilfm":
+            dictionary = default_dictionary(calibration.optics, voxels, iterations, threads, progress)
+        self.dictionary = dictionary
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of one volume."""
+        grid, fine = self.calibration.grid, self.voxels.per_lenslet
+        return len(self.voxels.depths_um), grid.rows * fine, grid.columns * fine
+
+    @property
+    def batch(self) -> int:
+        """How many frames are best given at a time."""
+        return int(np.clip(BATCH_VOXELS // np.prod(self.shape), 1, 4))
+
+    def __call__(self, frames: np.ndarray) -> np.ndarray:
+        frames = np.asarray(frames)
+        if frames.ndim < 2:
+            raise InputError(f"A frame has two axes, not the shape {frames.shape}.")
+        planes = frames.reshape(-1, *frames.shape[-2:])
+        volumes, margin = np.empty((len(planes), *self.shape), np.float32), MARGIN * self.voxels.per_lenslet
+        for start in range(0, len(planes), self.batch):
+            for number, estimate in enumerate(self._estimates(planes[start : start + self.batch]), start):
+                refined = self.dictionary.refine(estimate) if self.dictionary else estimate
+                volumes[number] = refined[:, margin:-margin, margin:-margin]
+        return volumes.reshape(*frames.shape[:-2], *self.shape)
+
+    def _estimates(self, frames: np.ndarray) -> np.ndarray:
+        optics = self.calibration.optics
+        rectified = np.stack([np.pad(self.calibration.rectify(frame), MARGIN * optics.views) for frame in frames])
+        weights = np.pad(self.calibration.weights, MARGIN * optics.views)
+        with _building:
+            if self._projector is None:
+                self._projector = projector(optics, self.voxels, self._lenslets, threads=self._threads)
+        if self.method == "dilfm":
+            return first_estimate(rectified, self._projector, self.iterations, weights)
+        return richardson_lucy(rectified, Weighted(self._projector, weights), self.iterations)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_projector": None, "_threads": 1}  # It is quicker to rebuild than to send.
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """A projector whose pixels each record a share of their light."""
+
+    project: Projector
+    weights: np.ndarray
+
+    def __call__(self, volumes: np.ndarray, /) -> np.ndarray:
+        return self.weights * self.project(volumes)
+
+    def adjoint(self, frames: np.ndarray, /) -> np.ndarray:
+        return self.project.adjoint(self.weights * frames)
