@@ -11,7 +11,7 @@ import tifffile
 from scipy import ndimage
 
 from piddpm_runtime import Microscope
-from piddpm_runtime.evaluation import score
+from piddpm_runtime.evaluation import psnr, score
 
 
 def data() -> Path:
@@ -38,12 +38,21 @@ class Case:
     best_rl_db: float = float("nan")
 
     def scores(self, result: np.ndarray) -> dict[str, float]:
-        if result.shape != self.truth.shape:
-            result = interpolate(result, self.truth.shape[-1] / result.shape[-1])
-        return score(result, self.truth, fit=self.fit)
+        return score(self._on_grid(result), self.truth, fit=self.fit)
 
     def psnr(self, result: np.ndarray) -> float:
-        return self.scores(result)["psnr"]
+        result = self._on_grid(result)
+        return psnr(fitted(result, self.truth) if self.fit else result, self.truth)
+
+    def _on_grid(self, result: np.ndarray) -> np.ndarray:
+        same = result.shape == self.truth.shape
+        return result if same else interpolate(result, self.truth.shape[-1] / result.shape[-1])
+
+
+def fitted(image: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """With the scale and offset that bring it nearest to the truth."""
+    centred = image - image.mean(dtype=float)
+    return truth.mean(dtype=float) + centred * np.vdot(centred, truth) / np.vdot(centred, centred)
 
 
 def interpolate(image: np.ndarray, factor: float) -> np.ndarray:

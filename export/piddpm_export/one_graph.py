@@ -104,6 +104,8 @@ def _survey(frame: Any, options: Options, context: dict[str, Traced]) -> Survey:
         return replace(measured, **{name: np.where(alone, getattr(measured, name), context[name]) for name in names})
 
     survey.calibration, survey.defects = chosen(survey.calibration), chosen(survey.defects)
+    measure, given = survey.band_step, context["band_step"].astype(int)
+    survey.band_step = lambda cutoff: np.where(alone, measure(cutoff), given)  # type: ignore[assignment,method-assign,return-value]
     survey.no_light = np.nan  # Planes do not use it.
     return survey
 

@@ -113,7 +113,7 @@ class Micrographs(LightningDataModule):
         folders = [(folder, _part(files, training)) for folder, files in zip(self.folders, self._files, strict=True)]
         objects = Objects(folders, self.generated, self.augment and training)
         if spec.slices > 1:
-            return StackSimulation(objects, self.conditions, size, seed, whole_images=not training)
+            return StackSimulation(objects, self.conditions, size, seed, not training, spec.solver_iterations)
         return Simulation(objects, self.conditions, self.optics, size, seed, not training, spec.upscale)
 
     def train_dataloader(self) -> DataLoader:

@@ -11,6 +11,7 @@ from piddpm_runtime.specimens.drawing import log_uniform
 
 KERNEL = 97  # Every training PSF is cut or padded to this size, so that they stack.
 ZERNIKE_MODES = (4, 5, 6, 7, 8, 11)
+SLIGHT_DEFOCUS = 0.13  # Radians RMS.
 
 
 @dataclass
@@ -25,10 +26,11 @@ class Conditions:
         pinhole_au: The range of their pinholes.
         aberration_rad: The largest typical size of each Zernike mode. The model is told only the ideal PSF.
         width_error: The standard deviation of the true PSF's width over the stated one.
+        aligned: The share of microscopes that are as stated, but for a little defocus in a plane.
         guess_error: Above 0, the model is told only a guess at the optics, as `restore` makes when they are
             missing: always a widefield, with this standard deviation in the logarithm of its cutoff.
         z_step: The range of the distance between a stack's slices, in depths of field.
-        softened: The share of volumes that are smoothed over a voxel or so, as in a finely sampled stack.
+        softened: The share of objects that are smoothed over a pixel or so, as when they are finely sampled.
         photons: The range of light in an object's bright parts, per pixel.
         read_noise: The range of read noise, in electrons.
     """
@@ -40,6 +42,7 @@ class Conditions:
     pinhole_au: tuple[float, float] = (0.5, 2.5)
     aberration_rad: float = 0.2
     width_error: float = 0.02
+    aligned: float = 0.0
     guess_error: float = 0.0
     z_step: tuple[float, float] = (0.07, 2.0)
     softened: float = 0.0
@@ -64,10 +67,17 @@ class Conditions:
 
     def misaligned(self, scope: Microscope, rng: np.random.Generator) -> np.ndarray:
         """The PSF that a real instrument of this description might have."""
+        if happens(self.aligned, rng):
+            return kernel(replace(scope, aberrations=((4, rng.normal(0, SLIGHT_DEFOCUS)),)))
         radians = rng.normal(0, rng.uniform(0, self.aberration_rad), len(ZERNIKE_MODES))
         radians[0] *= 1.5  # Defocus is the commonest error.
         pixel_um = scope.pixel_um * np.exp(rng.normal(0, self.width_error))
         return kernel(replace(scope, pixel_um=pixel_um, aberrations=tuple(zip(ZERNIKE_MODES, radians, strict=True))))
+
+
+def happens(share: float, rng: np.random.Generator) -> bool:
+    """A share of 0 draws no number, so that an option which is off leaves the stream as it is."""
+    return bool(share and rng.random() < share)
 
 
 def central(rng: np.random.Generator, low: float, high: float, draws: int = 2) -> float:

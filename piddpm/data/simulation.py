@@ -5,16 +5,17 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from piddpm.data.example import Example, example
 from piddpm.data.folders import resize
-from piddpm.data.microscopes import KERNEL, Conditions, central, kernel
+from piddpm.data.microscopes import KERNEL, Conditions, central, happens, kernel
 from piddpm.data.objects import Objects, random_crop
 from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.optics.calibration import Calibration, calibrate, darkest_level
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.optics.microscope import Microscope
+from piddpm_runtime.specimens import unit_peak
 from piddpm_runtime.specimens.drawing import log_uniform, scatter, splat
 
 MARGIN = 16  # Pixels of the object beyond each edge of the image, whose light spills into it.
@@ -81,7 +82,9 @@ class Simulation:
         return example(image, photons * field[view] + background, told, calibration)
 
     def _field(self, rng: np.random.Generator, number: int) -> np.ndarray:
-        return self.objects.field(self.canvas if self.whole_images else 2 * self.canvas, rng)
+        field = self.objects.field(self.canvas if self.whole_images else 2 * self.canvas, rng)
+        soft = happens(self.conditions.softened, rng)
+        return unit_peak(ndimage.gaussian_filter(field, log_uniform(rng, 0.5, 1.6))) if soft else field
 
     def _microscope(self, rng: np.random.Generator, number: int) -> tuple[np.ndarray, np.ndarray]:
         """The PSF that the model is told, and the transfer function of the one that blurs."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from piddpm.data.example import SliceExample, as_fields
-from piddpm.data.microscopes import Conditions, central
+from piddpm.data.microscopes import Conditions, central, happens
 from piddpm.data.objects import Objects
 from piddpm.data.simulation import Pool
 from piddpm_runtime.optics.calibration import Calibration
@@ -44,10 +44,16 @@ class StackSimulation:
     """Each example is a function of its seed and index alone."""
 
     def __init__(
-        self, objects: Objects, conditions: Conditions, size: int, seed: tuple[int, ...], whole_images: bool
+        self,
+        objects: Objects,
+        conditions: Conditions,
+        size: int,
+        seed: tuple[int, ...],
+        whole_images: bool,
+        iterations: int,
     ) -> None:
         self.objects, self.conditions, self.size, self.seed = objects, conditions, size, seed
-        self.side = size if whole_images else size + 32
+        self.side, self.iterations = size if whole_images else size + 32, iterations
         self.instruments = Pool(self._instrument, (*seed, 2), *((1, 1) if whole_images else (40, 12)))
         self.stacks = Pool(self._solved, (*seed, 1), *((1, 1) if whole_images else (128, 96)))
 
@@ -70,7 +76,7 @@ class StackSimulation:
         if rng.random() < 0.15 and scope.immersion > 1.4:  # Watery samples under oil, at a known depth.
             scope = replace(scope, sample_index=rng.uniform(1.34, 1.47), depth_um=log_uniform(rng, 0.5, 10))
         assert scope.z_step_um
-        errors = rng.normal(0, rng.uniform(0, 1), 3)
+        errors = rng.normal(0, rng.uniform(0, 1), 3) * (not happens(self.conditions.aligned, rng))
         true = replace(
             scope,
             pixel_um=scope.pixel_um * np.exp(errors[0] * self.conditions.width_error),
@@ -90,7 +96,7 @@ class StackSimulation:
             specimen = draped(Space(shape, instrument.aspect, rng), self.objects.field(shape[1], rng))
         else:
             specimen = volume(shape, min(instrument.aspect, 6), rng)
-        if self.conditions.softened and rng.random() < self.conditions.softened:
+        if happens(self.conditions.softened, rng):
             specimen = ndimage.gaussian_filter(specimen, rng.uniform(0.4, 1.3) * rng.uniform(0.7, 1.3, 2)[[0, 1, 1]])
         blur, view = StackBlur(instrument.true, slices, beyond), (slice(margin, margin + self.side),) * 2
         blurred = blur(specimen.astype(np.float32))[:, *view]
@@ -101,7 +107,7 @@ class StackSimulation:
         stack = camera.expose(gain * blurred + photons * log_uniform(rng, 0.003, 0.3), rng)
         survey = Survey(stack[spread_over(slices, stack[0].size)], Options())
         solver = StackSolver(instrument.psf, slices, survey, instrument.told)
-        solution, truth = solver(stack), gain * specimen[blur.inside, *view]
+        solution, truth = solver(stack, self.iterations), gain * specimen[blur.inside, *view]
         # An even glow cannot be told from the background, and the runtime adds it back afterwards.
         truth = truth - np.float32(np.quantile(truth[:, ::4, ::4], 0.02))
         optics = np.array([solver.optics_at(z) for z in range(slices)])

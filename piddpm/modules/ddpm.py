@@ -27,7 +27,6 @@ from piddpm_runtime.stacks.observation import STACK_FEATURES
 from piddpm_runtime.stacks.solver import STACK_OPTICS
 
 VARIANCE_WEIGHT = 0.03
-GOOD_ENOUGH = 0.01  # A squared error, in local units, below which an image stops asking for more.
 WARM_UP = 0.02  # The share of the run over which the learning rate rises.
 COOL_DOWN = 0.7  # The share over which it falls to zero.
 
@@ -53,16 +52,22 @@ class DDPM(LightningModule):
         down_blocks: Residual blocks at each level on the way down.
         up_blocks: The same on the way up, for all levels but the last.
         fold: The side of the squares of pixels that are folded into channels first.
+        stem: The side of the first convolution's kernel.
+        views: 8 makes the trained network average its outputs for every flip and turn of the image.
         halo: Pixels of context that the runtime gives each tile.
         slices: 5 makes a model for z-stacks.
         upscale: 2 makes a model whose result is twice as fine in Y and X.
+        widens_band: Let the runtime narrow the PSF for an image that has detail past the stated cutoff.
+        solver_iterations: Of the solver that a 3D model's stacks go through first.
         schedule: The noise schedule.
         sampling: How validation samples, and the exported model's defaults.
         final_time_share: The share of examples at the last diffusion time. The rest cover all times evenly.
+        good_enough: A squared error, in local units, below which an image stops asking for more.
         learning_rate: Its peak.
         weight_decay: On the convolutions.
         ema_decay: Of the averaged weights, which are validated and exported.
         start_from: A shipped model's name, an ONNX file or a checkpoint, whose weights training starts from.
+            It may have fewer residual blocks.
         compiled: Train through `torch.compile`, which needs a C++ compiler and a minute to start.
     """
 
@@ -74,12 +79,17 @@ class DDPM(LightningModule):
         down_blocks: Sequence[int] = (0, 1, 1),
         up_blocks: Sequence[int] = (1, 1),
         fold: int = 2,
+        stem: Literal[1, 3] = 3,
+        views: Literal[1, 8] = 1,
         halo: int = 32,
         slices: Literal[1, 5] = 1,
         upscale: Literal[1, 2] = 1,
+        widens_band: bool = False,
+        solver_iterations: int = 9,
         schedule: Schedule = Schedule(),  # noqa: B008
         sampling: Sampling = Sampling(),  # noqa: B008
         final_time_share: float = 0.0,
+        good_enough: float = 0.01,
         learning_rate: float = 2e-3,
         weight_decay: float = 0.02,
         ema_decay: float = 0.999,
@@ -101,15 +111,18 @@ class DDPM(LightningModule):
         layout |= {"fold": fold, "features": PLAIN_FEATURES + len(wiener_levels), "predicts": predicts}
         layout |= {"features": STACK_FEATURES, "optics": STACK_OPTICS} if slices > 1 else {}
         layout |= {"upscale": upscale} if upscale > 1 else {}
+        layout |= {"stem": stem} if stem != 3 else {}
+        layout |= {"views": views} if views > 1 else {}
         self.network = UNet(**layout).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.spec = ModelSpec(predicts, tuple(wiener_levels), schedule, sampling, halo, self.network.stride)
         self.spec = replace(self.spec, slices=slices, upscale=upscale, network=layout)
+        self.spec = replace(self.spec, widens_band=widens_band, solver_iterations=solver_iterations)
         if start_from:
             self._start_from(start_from)
         self.average = deepcopy(self.network).requires_grad_(False)
         if compiled:
             self.network.compile()
-        self.final_time_share, self.ema_decay = final_time_share, ema_decay
+        self.final_time_share, self.good_enough, self.ema_decay = final_time_share, good_enough, ema_decay
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
 
     def observe(self, batch: AnyExample) -> Observation:
@@ -141,7 +154,7 @@ class DDPM(LightningModule):
             # The logarithm makes each image and each diffusion time count alike, as in a mean PSNR.
             weights = diffused.observation.scale**2
             weights = weights / per_image(weights) + 0.25
-            fit = (per_image(weights * error) + GOOD_ENOUGH * (1 - diffused.alpha_bar).sqrt()).log().mean()
+            fit = (per_image(weights * error) + self.good_enough * (1 - diffused.alpha_bar).sqrt()).log().mean()
         # A Laplace likelihood, scaled so that its optimum is a Gaussian's variance. Rare misses cannot derail it.
         likelihood = ((2 * pi * error.detach()).sqrt() * (-log_variance / 2).exp() + log_variance).mean()
         return {"diffusion": fit, "variance": VARIANCE_WEIGHT * likelihood}
@@ -189,13 +202,14 @@ class DDPM(LightningModule):
 
     def _start_from(self, source: str) -> None:
         network, spec = load_network(source)
-        theirs, ours = ((each.network | {"upscale": 1}, each.wiener_levels) for each in (spec, self.spec))
-        if theirs != ours:
+        free = dict.fromkeys(("upscale", "views", "down_blocks", "up_blocks"))
+        theirs, ours = ((each.network | free, each.wiener_levels) for each in (spec, self.spec))
+        if theirs != ours or not network.state_dict().keys() <= self.network.state_dict().keys():
             raise InputError(
                 f"{source} is a different network from the config's: {spec.network}, with Wiener levels "
                 f"{list(spec.wiener_levels)}. Start from the config that trained it."
             )
-        self.network.load_state_dict(network.state_dict())
+        self.network.start_from(network)
 
     def _diffuse(self, batch: AnyExample, index: int) -> Diffused:
         observation, count, last = self.observe(batch), len(batch.truth), self.spec.schedule.timesteps

@@ -31,6 +31,11 @@ class Residual(nn.Module):
         super().__init__()
         self.first, self.second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
 
+    def silence(self) -> None:
+        """Make it pass its input on unchanged, until it is trained."""
+        for parameter in self.second.parameters():
+            nn.init.zeros_(parameter)
+
     def forward(self, x: Tensor) -> Tensor:
         return x + self.second(self.first(x).relu())
 
@@ -49,6 +54,8 @@ class UNet(nn.Module):
         fold: The side of the squares of pixels that are folded into channels before the first level.
         optics: Values that describe the optics.
         upscale: How much finer the result's grid is than the features'.
+        stem: The side of the first convolution's kernel.
+        views: With 8, it averages over every flip and turn of the image, except while it trains.
     """
 
     def __init__(
@@ -61,15 +68,17 @@ class UNet(nn.Module):
         fold: int,
         optics: int = OPTICS_FEATURES,
         upscale: int = 1,
+        stem: int = 3,
+        views: int = 1,
     ) -> None:
         super().__init__()
         self.predicts, self.fold, self.stride = predicts, fold, fold * 2 ** (len(widths) - 1)
-        self.optics, self.upscale = optics, upscale
+        self.optics, self.upscale, self.views = optics, upscale, views
         planes = (1 + features) * fold**2
         self.embed = nn.Sequential(
             nn.Linear(3 + optics, EMBEDDING), nn.SiLU(), nn.Linear(EMBEDDING, EMBEDDING), nn.SiLU()
         )
-        self.modulate_input, self.stem = Modulation(planes), nn.Conv2d(planes, widths[0], 3, padding=1)
+        self.modulate_input, self.stem = Modulation(planes), nn.Conv2d(planes, widths[0], stem, padding=stem // 2)
         self.encoders, self.decoders = _stages(widths, down_blocks), _stages(widths[:-1], up_blocks)
         self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairwise(widths))
         self.modulations = nn.ModuleList(Modulation(width) for width in widths[1:])
@@ -96,9 +105,10 @@ class UNet(nn.Module):
             features = functional.interpolate(features, scale_factor=float(self.upscale), mode="bicubic")
         planes = torch.cat([signal * state, features], dim=1)
         planes = functional.pad(planes, (0, _shortfall(width, self.stride), 0, _shortfall(height, self.stride)))
-        outputs = self._levels(functional.pixel_unshuffle(planes, self.fold), embedding)
-        outputs = functional.pixel_shuffle(outputs.float(), self.fold)[:, :, :height, :width]
-        mean, log_spread, log_variance = outputs.chunk(3, dim=1)
+        outputs = self._view(planes, embedding, 0)
+        if self.views > 1 and not self.training:
+            outputs = sum((self._view(planes, embedding, way) for way in range(1, self.views)), outputs) / self.views
+        mean, log_spread, log_variance = outputs[:, :, :height, :width].chunk(3, dim=1)
 
         # The network gives a Gaussian belief about each pixel, which the pixel's own state then updates.
         spread = (_bounded(log_spread) - 3).exp()
@@ -107,6 +117,22 @@ class UNet(nn.Module):
         if self.predicts == "noise":
             return noise * (state - signal * mean) / total, log_variance
         return (noise**2 * mean + signal * spread * state) / total, log_variance
+
+    def start_from(self, other: "UNet") -> None:
+        """Take over the function of a network that differs at most in having fewer residual blocks."""
+        for block in self.modules():
+            if isinstance(block, Residual):
+                block.silence()
+        self.load_state_dict(self.state_dict() | other.state_dict())
+
+    def _view(self, planes: Tensor, embedding: Tensor, way: int) -> Tensor:
+        """The outputs for the image as seen in one of eight ways, put back as the image lies."""
+        flips = [axis for axis, bit in ((2, 1), (3, 2)) if way & bit]
+        planes = planes.flip(flips) if flips else planes
+        outputs = self._levels(_folded(planes.transpose(2, 3) if way & 4 else planes, self.fold), embedding)
+        outputs = functional.pixel_shuffle(outputs.float(), self.fold)
+        outputs = outputs.transpose(2, 3) if way & 4 else outputs
+        return outputs.flip(flips) if flips else outputs
 
     def _levels(self, planes: Tensor, embedding: Tensor) -> Tensor:
         planes = planes.to(embedding.dtype).contiguous(memory_format=torch.channels_last)
@@ -131,6 +157,14 @@ class UNet(nn.Module):
 def _stages(widths: Sequence[int], blocks: Sequence[int]) -> nn.ModuleList:
     pairs = zip(widths, blocks, strict=True)
     return nn.ModuleList(nn.Sequential(*(Residual(width) for _ in range(count))) for width, count in pairs)
+
+
+def _folded(planes: Tensor, fold: int) -> Tensor:
+    """`pixel_unshuffle` as two moves of one axis each, which onnxruntime does ten times as fast."""
+    count, channels, height, width = planes.shape
+    rows = planes.reshape(count * channels, height // fold, fold, width).transpose(1, 2)
+    both = rows.reshape(count, channels * fold, -1, fold).transpose(2, 3)
+    return both.reshape(count, channels * fold**2, height // fold, width // fold)
 
 
 def _bounded(logarithm: Tensor) -> Tensor:

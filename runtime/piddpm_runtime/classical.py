@@ -12,6 +12,8 @@ LEAST_SHARE = 1e-6  # Of the mean: single precision cannot tell a blurred value 
 
 
 class Operator(Protocol):
+    """Both directions return a new array."""
+
     def __call__(self, estimate: np.ndarray, /) -> np.ndarray: ...
 
     def adjoint(self, image: np.ndarray, /) -> np.ndarray: ...
@@ -30,7 +32,9 @@ def richardson_lucy_estimates(image: np.ndarray, blur: Operator, *, accelerated:
     estimate = start = np.maximum(blur.adjoint(image) / sensitivity, least)
     last_change = None
     while True:
-        previous, estimate = estimate, blur.adjoint(image / np.maximum(blur(start), least))
+        ratio = blur(start)
+        np.divide(image, np.maximum(ratio, least, out=ratio), out=ratio)
+        previous, estimate = estimate, blur.adjoint(ratio)
         estimate *= start
         estimate /= sensitivity
         yield np.maximum(estimate, 0, out=estimate)

@@ -8,21 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
+from piddpm_runtime.arrays import Symbolic, take
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.model import load_model
+from piddpm_runtime.model import is_shipped, load_model
+from piddpm_runtime.optics.band import FACTORS, can_widen, widened
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.optics.psf import psf
 from piddpm_runtime.options import Options
 from piddpm_runtime.stacks.blur import FEWEST_SLICES, FURTHEST_STEP, MOST_SLICES, stack_psf
-from piddpm_runtime.tiling import Tile, core_size, tiles
+from piddpm_runtime.tiling import Tile, core_sizes, tiles
 from piddpm_runtime.whole_sampler import BuiltIn
 
 Optics = Microscope | np.ndarray  # The array is a kernel from `kernel_from`.
 
 LEAST_HALO, MOST_HALO, STACK_HALO = 32, 192, 80
 BLIND_HALO = 48
-MARGIN = 16  # Beyond a plane's halo. With it, tiles differ from the whole image by well under 1e-3 of its range.
 SAME_PSF = 0.01  # Of the peak: more than metadata's rounding, and less than any real change of optics.
 STACK_VOXELS = 2**25  # In one window, of which the solver keeps about eight copies.
 
@@ -36,6 +37,7 @@ class Layout:
     halo: int
     stride: int
     built_in: BuiltIn | None = None
+    widens_band: bool = False
 
     @classmethod
     def of(cls, options: Options, optics: Optics | None, slices: int | None = None) -> "Layout":
@@ -45,14 +47,16 @@ class Layout:
         reach = 2 * BLIND_HALO if optics is None else max(kernel_for(optics, slices).shape[-2:])
         most = STACK_HALO if slices else MOST_HALO
         if options.method != "pi-ddpm":
-            return cls(None, slices, int(np.clip(reach, LEAST_HALO, most)), 8)
+            return cls(None, slices, int(np.clip(2 * reach // 3, LEAST_HALO, most)), 8)
         kind = "-3d" if slices else "-2x" if options.upscale == 2 else "-blind" if optics is None else ""
-        model = options.model or f"standard{kind}"
+        model = options.model or (options.preset + kind if is_shipped(options.preset + kind) else f"standard{kind}")
         spec = load_model(model, 1, options.device).spec
         if spec.slices > 1 and not slices:
             raise InputError(f"{model} is a model for z-stacks, and this image cannot be restored as one.")
-        halo = max(spec.halo, min(reach // 2, most)) + (0 if slices else MARGIN)
-        return cls(model, slices, halo, spec.stride, options.built_in)
+        # With half as much again, a plane's tiles differ from the whole image by well under 1e-3 of its range.
+        halo = max(spec.halo, min(reach // 2, most)) + (0 if slices else spec.halo // 2)
+        widens = spec.widens_band and not slices and isinstance(optics, Microscope) and can_widen(optics)
+        return cls(model, slices, halo, spec.stride, options.built_in, widens)
 
     def cores(self, shape: Sequence[int], largest: int) -> list[int]:
         if self.built_in:
@@ -60,7 +64,7 @@ class Layout:
             if self.built_in.shape:  # Such a graph holds its own tiles.
                 return list(shape)
         largest = largest_tile(largest, self.slices)
-        return [*shape[:-2], *(core_size(length, largest, self.stride) for length in shape[-2:])]
+        return [*shape[:-2], *core_sizes(shape[-2:], largest, self.stride, halve=not self.slices)]
 
     def tiles(self, shape: Sequence[int], largest: int) -> list[Tile]:
         count = len(shape)
@@ -114,6 +118,14 @@ def kernel_for(optics: Optics, slices: int | None = None, upscale: int = 1) -> n
     if isinstance(optics, Microscope):
         return _computed(optics, slices, upscale)
     return optics if upscale == 1 and optics.ndim == 2 + bool(slices) else kernel_from(optics, 2, (upscale, upscale))
+
+
+def widened_kernel(scope: Microscope, step: int, upscale: int) -> np.ndarray:
+    """The PSF for planes whose band is wider than stated, on the result's grid."""
+    if not isinstance(step, Symbolic):
+        return kernel_for(widened(scope, step), None, upscale)
+    kernels = [widened_kernel(scope, each, upscale) for each in range(len(FACTORS))]
+    return take(np.stack([np.pad(kernel, (len(kernels[0]) - len(kernel)) // 2) for kernel in kernels]), step)
 
 
 @lru_cache(maxsize=32)

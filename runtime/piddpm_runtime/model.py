@@ -20,11 +20,15 @@ OUT_OF_MEMORY = re.compile("failed to allocate|bad.alloc|out of memory|E_OUTOFME
 
 def model_path(model: str | Path) -> Path:
     """A model file, given by its path or by the name of a shipped one."""
-    if str(model) in _shipped():
+    if is_shipped(model):
         return _shipped()[str(model)]
     if not Path(model).is_file():
         raise InputError(f"The model {model} does not exist. Give an ONNX file, or one of {', '.join(_shipped())}.")
     return Path(model)
+
+
+def is_shipped(model: str | Path) -> bool:
+    return str(model) in _shipped()
 
 
 @cache
@@ -75,7 +79,7 @@ def _as_memory_error() -> Iterator[None]:
 def load_model(model: str | Path, threads: int = 1, device: str = "cpu") -> Model:
     """A `Model` that is shared for as long as its file is unchanged."""
     path = model_path(model)
-    changed = 0 if str(model) in _shipped() else path.stat().st_mtime_ns  # Live frames ask several times each.
+    changed = 0 if is_shipped(model) else path.stat().st_mtime_ns  # Live frames ask several times each.
     device = working_device(device)
     with _loading:  # A GPU has no use for the host's threads, and no memory for a second copy.
         return _cached(path.absolute(), changed, threads if device == "cpu" else 1, device)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from piddpm_runtime.diffusion.contract import ModelSpec, Sampling
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.model import Model, load_model
+from piddpm_runtime.model import Model, is_shipped, load_model
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.whole_sampler import BuiltIn
 
@@ -78,6 +78,8 @@ class Options:
             raise InputError(f"{unused[0]} is an option of the pi-ddpm method, not of {self.method}.")
         if self.method != "richardson-lucy" and self.iterations != Options.iterations:
             raise InputError("iterations is an option of the richardson-lucy method. The reverse loop takes steps.")
+        if self.model and self.preset != Options.preset:
+            raise InputError("A preset chooses among the shipped models. Give either a preset or a model, not both.")
         if self.steps == 1 and (self.samples or 1) > 1:
             raise InputError("One step gives the mean, so every sample would be the same. Take more steps, such as 20.")
         if self.regulariser and self.regulariser_weight is None:
@@ -106,7 +108,7 @@ class Options:
         """Refuse, before any image is read, a model or device that cannot do what is asked."""
         if self.method != "pi-ddpm":
             return
-        spec = load_model(self.model or "standard", 1, self.device).spec
+        spec = load_model(self.model or (self.preset if is_shipped(self.preset) else "standard"), 1, self.device).spec
         if built_in := self.built_in:
             self._refuse_changes(built_in)
         self.sampling(spec)
@@ -148,9 +150,8 @@ class Options:
         return self.threads or allowed or 1
 
     def _refuse_changes(self, built_in: BuiltIn) -> None:
-        if self.save_draws or self.preset != Options.preset:
-            name = "save_draws" if self.save_draws else "preset"
-            raise InputError(f"{name} does not apply to {self.model}, which is a whole sampler.")
+        if self.save_draws:
+            raise InputError(f"save_draws does not apply to {self.model}, which is a whole sampler.")
         draws = built_in.model.sampling.steps > 1 or built_in.model.predicts == "noise"
         for name, value in (built_in.choices | ({"seed": built_in.seed} if draws else {})).items():
             if getattr(self, name) not in (None, value):

@@ -3,10 +3,43 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from contextlib import ContextDecorator
+from functools import cached_property, partial
+from threading import Lock
 from typing import TypeVar
 
+from threadpoolctl import ThreadpoolController
+
 Result = TypeVar("Result")
+
+
+class _OneBlasThread(ContextDecorator):
+    """Keeps each matrix product on the thread that asks for it, so that a thread limit holds.
+
+    The setting belongs to the whole process, so it is put back only when the last of several callers leaves.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._callers = Lock(), 0
+
+    @cached_property
+    def _libraries(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._limit = self._libraries.limit(limits=1)
+            self._callers += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()
 
 
 def in_order(tasks: Iterable[Callable[[], Result]], workers: int) -> Iterator[Result]:

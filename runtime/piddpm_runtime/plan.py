@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from piddpm_runtime.arrays import surely
-from piddpm_runtime.layout import Layout, Optics, kernel_for, optics_to_use
+from piddpm_runtime.layout import Layout, Optics, kernel_for, optics_to_use, widened_kernel
 from piddpm_runtime.methods import Layers, method_for
+from piddpm_runtime.optics.band import FACTORS
 from piddpm_runtime.optics.binning import repeated
 from piddpm_runtime.optics.defects import fill_in, hot_pixels
+from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.stacks.blur import is_hazy
 from piddpm_runtime.stacks.flicker import patch_means, slice_gains
 from piddpm_runtime.survey import Survey, finite
@@ -29,7 +31,16 @@ class Plan:
         self.layout = Layout.of(self.options, None if estimated else optics, slices)
         self.psf = kernel_for(optics, slices)
         fine = kernel_for(optics, slices, self.options.upscale) if self.options.upscale > 1 else self.psf
+        self.band_step = 0
+        if self.layout.widens_band and isinstance(optics, Microscope):
+            self.band_step = survey.band_step(optics.cutoff)
+            fine = widened_kernel(optics, self.band_step, self.options.upscale)
         self.method = method_for(self.options.method, self.layout)(survey, fine, self.layout, estimated)
+
+    @property
+    def band_factor(self) -> float:
+        """The cutoff that the image is restored with, over the stated one."""
+        return round(float(FACTORS[self.band_step]), 2)
 
     def lighting(self, frame: Any) -> tuple[np.ndarray | None, list[str]]:
         """Each slice's gain, (Z, 1, 1), if a stack plainly flickers or bleaches; and notes for the user."""

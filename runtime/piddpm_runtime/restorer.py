@@ -16,6 +16,7 @@ from piddpm_runtime.layout import Layout, Optics, optics_to_use, why_not_3d
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.options import Options
+from piddpm_runtime.parallel import one_blas_thread
 from piddpm_runtime.plan import Plan
 from piddpm_runtime.survey import Survey, stacked, surveyed_planes
 from piddpm_runtime.trust.checks import Checks, check
@@ -61,6 +62,7 @@ class Restorer:
         """The restored image: float32, in the same counts."""
         return self.run(image).image
 
+    @one_blas_thread
     def run(
         self, image: ArrayLike, *, progress: Callable[[float], object] | None = None, cancel: Event | None = None
     ) -> Restoration:
@@ -71,10 +73,13 @@ class Restorer:
         """
         pixels, done = _checked(image), 0
 
-        def advance(count: int) -> None:
-            nonlocal done
+        def pause() -> None:
             if cancel and cancel.is_set():
                 raise Cancelled
+
+        def advance(count: int) -> None:
+            nonlocal done
+            pause()
             done += count
             if progress:
                 progress(done / pixels.size)
@@ -87,12 +92,15 @@ class Restorer:
             layers = lazy_layers(pixels, Layout.of(self.options, self.optics, slices), self.options, make_plan)
         else:
             advance(0)
-            layers, notes = restore_array(make_plan(stacked(surveyed_planes(pixels))), pixels, advance)
+            plan = make_plan(stacked(surveyed_planes(pixels)))
+            plan.method.pause = pause  # type: ignore[method-assign]
+            layers, notes = restore_array(plan, pixels, advance)
             for note in notes:
                 log.warning(note)
         draws = tuple(layer for name, layer in layers.items() if name.startswith("draw"))
         return Restoration(layers["image"], layers.get("std"), layers.get("spread"), draws)
 
+    @one_blas_thread
     def check(self, image: ArrayLike) -> Checks:
         """Checks that need no ground truth, on the middle of the image, or of a series' middle frame."""
         pixels = _checked(image)

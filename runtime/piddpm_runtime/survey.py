@@ -10,6 +10,7 @@ import numpy as np
 
 from piddpm_runtime.arrays import Symbolic, surely
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.optics.band import band_step
 from piddpm_runtime.optics.blind import Spectrum
 from piddpm_runtime.optics.calibration import Calibration, calibrate
 from piddpm_runtime.optics.defects import Defects, fill_in, find_defects
@@ -69,6 +70,10 @@ class Survey:
         if not surely(~self._clipped.any()):
             counts = np.where(self._clipped & ~self._clipped.all(), np.float32("nan"), counts)
         self.calibration = calibrate(counts, **self.options.camera())
+
+    def band_step(self, cutoff: float) -> int:
+        """By how many steps the image's band is wider than stated."""
+        return band_step(self.planes, self._clipped, cutoff)
 
     @property
     def offset(self) -> float:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import product
-from math import ceil, isqrt
+from math import ceil, isqrt, prod
 from typing import NamedTuple, Self
 
 from scipy.fft import next_fast_len
 
 Region = tuple[slice, ...]
+
+HALVED_PIXELS = 360**2  # Below this, the overlap would cost about as much as the second core saves.
 
 
 class Tile(NamedTuple):
@@ -26,6 +28,15 @@ class Tile(NamedTuple):
         return type(self)(
             *((*part[:-2], *(slice(s.start * factor, s.stop * factor) for s in part[-2:])) for part in self)
         )
+
+
+def core_sizes(shape: Sequence[int], largest: int, stride: int, halve: bool = True) -> list[int]:
+    """For a plane. With `halve`, one that would be a single large tile becomes two, so that two cores can share it."""
+    sizes = [core_size(length, largest, stride) for length in shape]
+    if halve and sizes == list(shape) and prod(shape) >= HALVED_PIXELS:
+        axis = int(shape[1] > shape[0])
+        sizes[axis] = core_size(shape[axis], shape[axis] - 1, stride)
+    return sizes
 
 
 def core_size(length: int, largest: int, stride: int) -> int:

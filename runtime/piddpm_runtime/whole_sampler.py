@@ -21,8 +21,8 @@ SMALLEST_SIDE = 5  # The noise is measured on fourth differences.
 
 # The optional input places a frame within a series or a larger image: these values, measured on all of that, and
 # the position of the frame's first pixel. With a floor of NaN, the graph measures the frame by itself.
-CONTEXT_VALUES = ("floor", "floor_variance", "gain", "saturation", "padding", "y", "x")
-NO_CONTEXT = np.array([nan, nan, nan, nan, nan, 0, 0], np.float32)
+CONTEXT_VALUES = ("floor", "floor_variance", "gain", "saturation", "padding", "band_step", "y", "x")
+NO_CONTEXT = np.array([nan, nan, nan, nan, nan, 0, 0, 0], np.float32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,10 @@ from piddpm_runtime.tiling import Region, Tile
 WHOLE_FRAME_PIXELS = 2**27  # Up to here a frame is read once, because a compressed plane cannot be read in part.
 SHARED_TILE_VOXELS = 2**22  # All cores work on one tile larger than this, so that memory holds only one.
 
+# glibc hands memory back to the system once twice the largest block yet freed lies unused. After one large block, a
+# tile's arrays are reused and not faulted in afresh, which would take a quarter of a live frame's time.
+np.empty(30 * 2**20, np.uint8)
+
 Progress = Callable[[int], object]  # Takes the count of pixels that has just been finished.
 
 

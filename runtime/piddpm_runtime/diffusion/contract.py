@@ -12,6 +12,7 @@ from piddpm_runtime.diffusion.schedule import Schedule
 from piddpm_runtime.errors import InputError
 
 FORMAT_VERSION = 1
+OPTIONAL = ("widens_band", "solver_iterations")  # Fields that a file of this version may lack.
 INPUTS = ("state", "features", "alpha_bar", "optics")
 OUTPUTS = ("prediction", "log_variance")
 
@@ -61,6 +62,8 @@ class ModelSpec:
     norm: int = 2  # Its m.
     slices: int = 1
     upscale: int = 1
+    widens_band: bool = False  # Whether to narrow the PSF for an image that has detail past the stated cutoff.
+    solver_iterations: int = 9  # On a stack, before the network sees it.
     normalisation: str = "local-contrast"
     trained_for: dict[str, Any] = field(default_factory=dict)  # The ranges of optics and light.
     network: dict[str, Any] = field(default_factory=dict)  # What torch needs to rebuild it.
@@ -78,7 +81,10 @@ class ModelSpec:
         if version != str(FORMAT_VERSION):
             raise InputError(f"{source} has model format {version}, which this release cannot read. Upgrade piddpm.")
         try:
-            values = {item.name: json.loads(metadata[f"piddpm.{item.name}"]) for item in fields(cls)}
+            names = [
+                item.name for item in fields(cls) if item.name not in OPTIONAL or f"piddpm.{item.name}" in metadata
+            ]
+            values = {name: json.loads(metadata[f"piddpm.{name}"]) for name in names}
             parts = {"schedule": Schedule(**values["schedule"]), "sampling": Sampling(**values["sampling"])}
             values.update(parts, wiener_levels=tuple(values["wiener_levels"]))
             spec = cls(**values)

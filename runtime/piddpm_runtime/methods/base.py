@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from piddpm_runtime.classical import Operator, richardson_lucy_estimates
 from piddpm_runtime.diffusion.contract import Network
 from piddpm_runtime.diffusion.loop import draws
 from piddpm_runtime.diffusion.noise import positional_noise
@@ -29,6 +31,10 @@ class Method(ABC):
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
         self.options, self.calibration, self.psf = survey.options, survey.calibration, psf
 
+    def pause(self) -> None:
+        """Called between the short steps of a tile. A caller that may want to stop replaces it with one that raises."""
+        return
+
     @abstractmethod
     def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
         """The layers of float32 counts. `window` is their place in the whole result."""
@@ -42,6 +48,13 @@ class Iterated(Method):
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
         super().__init__(survey, psf, layout, estimated)
         self.offset = np.float32(survey.offset)
+
+    def iterate(self, counts: np.ndarray, blur: Operator) -> np.ndarray:
+        """Richardson-Lucy's estimate, above the offset."""
+        estimates = richardson_lucy_estimates(counts - self.offset, blur)
+        for _ in islice(estimates, self.options.iterations - 1):
+            self.pause()
+        return next(estimates)
 
     def settings(self) -> dict[str, Any]:
         return {"iterations": self.options.iterations, "offset": float(self.offset)}
@@ -59,7 +72,13 @@ class Sampled(Method):
 
     def network(self, threads: int) -> Network:
         """Every pass goes through this, which export replaces."""
-        return load_model(self.model, threads, self.options.device)
+        model = load_model(self.model, threads, self.options.device)
+
+        def call(*inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            self.pause()
+            return model(*inputs)
+
+        return call
 
     def sample(self, observation: Observation, window: Region, z: int, threads: int) -> Layers:
         """One plane's layers. Export traces this, so it cannot branch on pixel values."""

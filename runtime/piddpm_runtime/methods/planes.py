@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime.classical import richardson_lucy, wiener, wiener_balance
+from piddpm_runtime.arrays import Symbolic
+from piddpm_runtime.classical import wiener, wiener_balance
 from piddpm_runtime.diffusion.observation import Filters, observe
 from piddpm_runtime.layout import Layout
 from piddpm_runtime.methods.base import Iterated, Layers, Method, Sampled
@@ -17,7 +18,7 @@ class RichardsonLucy(Iterated):
     def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
         # Counts below the offset are noise. They go round the algorithm, so that they still add to the sum.
         below, blur = np.minimum(counts - self.offset, 0), filters(self.psf, counts.shape).blur
-        estimate = richardson_lucy(counts - self.offset, blur, self.options.iterations)
+        estimate = self.iterate(counts, blur)
         return {"image": estimate + self.offset + (blur(below) if below.any() else 0)}
 
 
@@ -42,6 +43,8 @@ class Diffusion(Sampled):
 
 def filters(psf: np.ndarray, shape: tuple[int, ...], levels: tuple[float, ...] = (), upscale: int = 1) -> Filters:
     """Shared by all tiles and frames of one shape."""
+    if isinstance(psf, Symbolic):
+        return Filters(psf, shape, levels, upscale)
     return _filters(psf.tobytes(), psf.shape, shape, levels, upscale)
 
 

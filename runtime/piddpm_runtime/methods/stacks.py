@@ -4,19 +4,18 @@ from copy import copy
 
 import numpy as np
 
-from piddpm_runtime.classical import richardson_lucy
 from piddpm_runtime.layout import Layout
 from piddpm_runtime.methods.base import Iterated, Layers, Method, Sampled
 from piddpm_runtime.optics.bases import CosineBasis
 from piddpm_runtime.parallel import for_each
-from piddpm_runtime.stacks.blur import StackBlur, pooled, ring_transfer
+from piddpm_runtime.stacks.blur import StackBlur, is_hazy, pooled, ring_transfer
 from piddpm_runtime.stacks.observation import neighbourhood, observe_slice
 from piddpm_runtime.stacks.solver import StackSolver
 from piddpm_runtime.survey import Survey
 from piddpm_runtime.tiling import Region
 
 STRAY_SHARE = 0.08  # Of the objects' light, by which the background is unsure. Set on validation stacks.
-JITTER = 0.012  # Of a real instrument. Simulated stacks have none.
+JITTER = 0.014  # Of a real instrument. Simulated stacks have none.
 
 
 class RichardsonLucy(Iterated):
@@ -28,7 +27,7 @@ class RichardsonLucy(Iterated):
     def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
         blur = copy(self.blur)
         blur.threads = threads
-        estimate = richardson_lucy(counts - self.offset, blur, self.options.iterations)[blur.inside]
+        estimate = self.iterate(counts, blur)[blur.inside]
         return {"image": blur.with_all_light(estimate, counts, float(self.offset), threads)}
 
 
@@ -36,7 +35,7 @@ class Solved(Method):
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
         super().__init__(survey, psf, layout, estimated)
         self.no_light = survey.no_light
-        self.solver = StackSolver(psf, layout.slices or 1, survey, jitter=JITTER)
+        self.solver = StackSolver(psf, layout.slices or 1, survey, jitter=JITTER * is_hazy(psf.sum(axis=(1, 2))))
 
 
 class Wiener(Solved):
@@ -48,7 +47,8 @@ class Wiener(Solved):
 class Diffusion(Solved, Sampled):
     def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
         solver, basis = self.solver, CosineBasis(counts.shape[1:], counts)
-        solution, layers = solver(counts, threads), {name: np.empty_like(counts) for name in self.options.layers}
+        solution = solver(counts, self.spec.solver_iterations, threads, self.pause)
+        layers = {name: np.empty_like(counts) for name in self.options.layers}
 
         def restore_slice(z: int) -> None:
             planes = neighbourhood(counts, solution, z)[None]

@@ -7,6 +7,7 @@ import numpy as np
 from piddpm_runtime.layout import Layout
 from piddpm_runtime.methods.base import Layers, Sampled
 from piddpm_runtime.model import load_model
+from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.survey import Survey
 from piddpm_runtime.tiling import Region
 from piddpm_runtime.whole_sampler import CONTEXT, CONTEXT_VALUES, FRAME
@@ -18,6 +19,9 @@ class WholeSampler(Sampled):
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
         super().__init__(survey, psf, layout, estimated)
         self.surveyed = asdict(survey.calibration) | asdict(survey.defects)
+        scope = layout.built_in and layout.built_in.optics
+        widens = layout.widens_band and isinstance(scope, Microscope)
+        self.surveyed["band_step"] = survey.band_step(scope.cutoff) if widens else 0  # type: ignore[union-attr]
 
     def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
         y, x = (side.start // self.options.upscale for side in window)

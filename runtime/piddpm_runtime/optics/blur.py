@@ -33,7 +33,8 @@ class Blur:
 
 def _is_symmetric(psf: Array, ndim: int) -> bool:
     xp = namespace(psf)
-    return all(
+    # A graph chooses among round PSFs only.
+    return isinstance(psf, Symbolic) or all(
         psf.shape[axis] % 2 == 1 and xp.max(xp.abs(psf - xp.flip(psf, axis=axis))) <= 1e-4 * xp.max(psf)
         for axis in range(-ndim, 0)
     )

@@ -5,24 +5,22 @@ matrix depends on |f| alone, so a few hundred of them, one a ring, describe the 
 along z: nothing wraps or is mirrored there, and they can be inverted.
 """
 
-from functools import lru_cache
-from itertools import pairwise
 from math import ceil
 
 import numpy as np
-from scipy import fft, special
+from scipy import special
 
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.optics.psf import cone_slope, psf
-from piddpm_runtime.parallel import for_each
+from piddpm_runtime.stacks.rings import ring_frequencies, rings_for
 
 BEYOND = 2  # Slices of object past each end of the stack, which take up the light from out there.
 FEWEST_SLICES, MOST_SLICES = 3, 512
 FURTHEST_STEP = 2.0  # In depths of field. Slices further apart say little about each other.
 WIDEST_CONE = 160  # Pixels of radius. Haze from further away is taken to be even.
 POOLING_SIGMA = 20  # Pixels.
-# The rings' outer edges in cycles per pixel. The first ring holds the mean alone.
-RING_EDGES = 1e-9 + np.expm1(0.012 * np.arange(192)) / 12
+POOLING_RINGS = 44  # The pooling passes less than 1e-10 beyond them.
+FAINTEST = 1e-5  # The band ends where four rings in a row pass less than this.
 
 
 def stack_psf(scope: Microscope, slices: int) -> np.ndarray:
@@ -39,54 +37,6 @@ def is_hazy(light: np.ndarray) -> bool:
     return bool(min(light[0], light[-1]) > 0.5 * light[len(light) // 2])
 
 
-class Rings:
-    """The lateral cosine transform of planes of one shape, with the coefficients sorted into rings."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.shape = shape
-        ring = np.searchsorted(RING_EDGES, np.hypot.outer(*(np.arange(n) / (2 * n) for n in shape))).ravel()
-        self._order = np.argsort(ring.astype(np.uint8), kind="stable")
-        self._places = np.empty_like(self._order)
-        self._places[self._order] = np.arange(ring.size)
-        self._spans = [slice(*span) for span in pairwise([0, *np.bincount(ring, minlength=len(RING_EDGES)).cumsum()])]
-
-    def forward(self, plane: np.ndarray) -> np.ndarray:
-        return fft.dctn(plane, norm="ortho").take(self._order, mode="clip")
-
-    def inverse(self, coefficients: np.ndarray) -> np.ndarray:
-        return fft.idctn(
-            coefficients.take(self._places, mode="clip").reshape(self.shape), norm="ortho", overwrite_x=True
-        )
-
-    def mix(self, matrices: np.ndarray, coefficients: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """Multiply each ring of (slices, coefficients) by its matrix."""
-        out = np.empty((matrices.shape[1], coefficients.shape[1]), np.float32) if out is None else out
-        for matrix, span in zip(matrices, self._spans, strict=True):
-            if span.stop > span.start:
-                out[:, span] = matrix @ coefficients[:, span]
-        return out
-
-    def spectra(self, stack: np.ndarray, threads: int = 1) -> np.ndarray:
-        spectra = np.empty((len(stack), stack[0].size), np.float32)
-        for_each(lambda z: np.copyto(spectra[z], self.forward(stack[z])), len(stack), threads)
-        return spectra
-
-    def planes(self, spectra: np.ndarray, threads: int = 1) -> np.ndarray:
-        planes = np.empty((len(spectra), *self.shape), np.float32)
-        for_each(lambda z: np.copyto(planes[z], self.inverse(spectra[z])), len(spectra), threads)
-        return planes
-
-    def filter(self, matrices: np.ndarray, stack: np.ndarray, threads: int = 1) -> np.ndarray:
-        return self.planes(self.mix(matrices, self.spectra(stack, threads)), threads)
-
-
-rings_for = lru_cache(maxsize=12)(Rings)
-
-
-def ring_frequencies() -> np.ndarray:
-    return np.concatenate([[0], (RING_EDGES[1:] + RING_EDGES[:-1]) / 2])
-
-
 def ring_transfer(psf: np.ndarray) -> np.ndarray:
     """(rings, slices): each slice's transfer function, averaged around each ring."""
     radii = np.hypot.outer(*(np.arange(n) - n // 2 for n in psf.shape[1:])).ravel()
@@ -99,7 +49,7 @@ def ring_transfer(psf: np.ndarray) -> np.ndarray:
 def pooled(stack: np.ndarray, zero: float = 0) -> np.ndarray:
     """(1, Y, X): the mean of the slices above `zero`, smoothed widely."""
     mean = (stack.mean(axis=0, dtype=float) - zero).astype(np.float32)
-    return rings_for(mean.shape).filter(_pooling(), mean[None])
+    return rings_for(mean.shape, POOLING_RINGS).filter(_pooling(), mean[None])
 
 
 def _pooling() -> np.ndarray:
@@ -123,12 +73,14 @@ class StackBlur:
         places = (offsets + middle + 1).clip(0, table.shape[1] - 1)
         # The stack as a whole collects all the light of an object in its middle.
         self.matrices = (table / table[0, places[:, beyond + slices // 2]].sum()).astype(np.float32)[:, places]
+        faint = np.convolve(np.abs(self.matrices).max(axis=(1, 2)) < FAINTEST, np.ones(4), "valid") == 4
+        self._band = int(faint.argmax()) if faint.any() else len(transfer)
 
     def __call__(self, volume: np.ndarray) -> np.ndarray:
-        return rings_for(volume.shape[1:]).filter(self.matrices, volume, self.threads)
+        return rings_for(volume.shape[1:], self._band).filter(self.matrices, volume, self.threads)
 
     def adjoint(self, stack: np.ndarray) -> np.ndarray:
-        return rings_for(stack.shape[1:]).filter(self.matrices.swapaxes(1, 2), stack, self.threads)
+        return rings_for(stack.shape[1:], self._band).filter(self.matrices.swapaxes(1, 2), stack, self.threads)
 
     def with_all_light(self, estimate: np.ndarray, stack: np.ndarray, no_light: float, threads: int = 1) -> np.ndarray:
         """Give an estimate of the stack's slices, in place, exactly the stack's light.
@@ -136,7 +88,8 @@ class StackBlur:
         What it lacks is the offset, the background and the haze from beyond the stack, and is added to every slice
         as one smooth plane. Where it has more than was recorded, it is dimmed, so that the plane stays above zero.
         """
-        rings, columns = rings_for(stack.shape[1:]), self.matrices[:, :, self.inside].sum(axis=1, keepdims=True)
+        rings = rings_for(stack.shape[1:], POOLING_RINGS)
+        columns = self.matrices[:, :, self.inside].sum(axis=1, keepdims=True)
         shares = _pooling() * columns / columns[0] / len(stack)
         recorded = pooled(stack, no_light)
         explained = rings.filter(shares, estimate, threads)

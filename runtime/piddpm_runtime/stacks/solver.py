@@ -1,5 +1,6 @@
 """The physics of a stack, solved: a linear estimate, and a sparse one that is never negative."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -7,11 +8,11 @@ import numpy as np
 
 from piddpm_runtime.optics.blind import FREQUENCIES
 from piddpm_runtime.parallel import for_each
-from piddpm_runtime.stacks.blur import BEYOND, RING_EDGES, StackBlur, ring_frequencies, ring_transfer, rings_for
+from piddpm_runtime.stacks.blur import BEYOND, StackBlur, ring_transfer
+from piddpm_runtime.stacks.rings import RING_EDGES, ring_frequencies, rings_for
 from piddpm_runtime.survey import Survey
 
 # Stored models depend on these numbers: changing one needs a new model format version.
-ITERATIONS = 9
 RELAXATION = 1.65
 COUPLING = 0.65  # ADMM's ρ, over the root of the smoothness.
 SMOOTHNESS, POWER = 0.4, 0.87  # The prior's weight is SMOOTHNESS / SNR^POWER.
@@ -52,16 +53,21 @@ class StackSolver:
         variance = max(survey.noise_variance, 1e-30)
         snr = np.clip(np.interp(frequency, FREQUENCIES, survey.spectrum.power) / variance - 1, 0.1, 1e5)
         smoothness = SMOOTHNESS * snr**-POWER
-        self._factorise(smoothness * response.sum() ** 2, COUPLING * smoothness**0.5 * response.sum() ** 2, jitter)
+        # Haze is so bright that a small error in it would come out as stripes along z, so it counts as more noise.
+        trust = 1 / (1 + jitter**2 * np.interp(ring_frequencies(), FREQUENCIES, survey.spectrum.power) / variance)
+        self._factorise(smoothness * response.sum() ** 2, COUPLING * smoothness**0.5 * response.sum() ** 2, trust)
         self.threshold = float(THRESHOLD * self.noise_gain * variance**0.5)
         depth = np.log(response.sum() / response.max())  # Of the focus, in slices.
         self._optics = [np.log(width) + 1.5, depth - 1, self.blur.hazy, np.log(snr) / 4, np.log(slices / 16) / 2]
 
-    def __call__(self, stack: np.ndarray, threads: int = 1) -> Solution:
+    def __call__(
+        self, stack: np.ndarray, iterations: int, threads: int = 1, pause: Callable[[], None] = lambda: None
+    ) -> Solution:
+        """`pause` is called before each iteration."""
         rings = rings_for(stack.shape[1:])
-        fitted = rings.mix(self._fit, rings.spectra(stack - np.float32(stack.mean(dtype=float)), threads))
+        fitted = rings.mix(self._fit, rings.spectra(stack - np.float32(stack.mean(dtype=float)), threads), threads)
         linear = rings.planes(fitted, threads)
-        proposal, sparse, spectra = RELAXATION * linear, np.empty_like(linear), np.empty_like(fitted)
+        proposal, sparse, spectra = RELAXATION * linear, np.empty_like(linear), rings.blank(len(linear))
 
         def advance(z: int, first: bool, last: bool) -> None:
             # All the work on a slice is done while it is in the cache.
@@ -69,12 +75,13 @@ class StackSolver:
                 proposal[z] += RELAXATION * (rings.inverse(spectra[z] + fitted[z]) - sparse[z])
             sparse[z] = self._shrink(proposal[z])
             if not last:
-                spectra[z] = rings.forward(2 * sparse[z] - proposal[z])
+                rings.forward(2 * sparse[z] - proposal[z], spectra[z])
 
-        for iteration in range(ITERATIONS + 1):
+        for iteration in range(iterations + 1):
+            pause()
             if iteration:
-                rings.mix(self._pull, spectra, out=spectra)
-            for_each(partial(advance, first=not iteration, last=iteration == ITERATIONS), len(linear), threads)
+                rings.mix(self._pull, spectra, threads, out=spectra)
+            for_each(partial(advance, first=not iteration, last=iteration == iterations), len(linear), threads)
         return Solution(linear, proposal, sparse)
 
     def optics_at(self, z: int) -> np.ndarray:
@@ -91,24 +98,21 @@ class StackSolver:
         above -= self.threshold * (1 - GARROTE) + GARROTE * self.threshold**2 / above
         return np.maximum(above, 0, out=above)
 
-    def _factorise(self, smoothness: float, coupling: float, jitter: float) -> None:
+    def _factorise(self, smoothness: float, coupling: float, trust: np.ndarray) -> None:
         rings, slices, depth = self.blur.matrices.shape
         identity, frequencies = np.eye(depth), ring_frequencies()
         steps = np.diff(identity)
         steps[:, [BEYOND - 1, -BEYOND]] *= END_LINK  # A specimen may well stop where the stack does, as at the glass.
-        roughness = steps @ steps.T
-        axial = AXIAL * roughness + LEVEL * identity
+        axial = AXIAL * steps @ steps.T + LEVEL * identity
         self._fit, self._pull = (
             np.empty((rings, depth, slices), np.float32),
             np.empty((rings, depth, depth), np.float32),
         )
         for ring, matrix in enumerate(self.blur.matrices):
-            # Haze is so bright that a small error in it would otherwise come out as stripes along z.
-            steadying = (jitter * np.abs(matrix).sum(axis=1).max()) ** 2 * roughness
             matrix = matrix.astype(float) - (0 if ring else matrix.mean(axis=0))
             prior = smoothness * (LATERAL * frequencies[ring] ** 2 * identity + axial)
-            inverse = np.linalg.inv(matrix.T @ matrix + prior + steadying + coupling * identity)
-            self._fit[ring], self._pull[ring] = inverse @ matrix.T, coupling * inverse
+            inverse = np.linalg.inv(trust[ring] * matrix.T @ matrix + prior + coupling * identity)
+            self._fit[ring], self._pull[ring] = trust[ring] * inverse @ matrix.T, coupling * inverse
         areas = frequencies * np.gradient(frequencies) * np.clip((0.71 - frequencies) / 0.21, 0, 1)
         power = np.einsum("rds,rds->r", self._fit, self._fit) / depth
         self.noise_gain = float(np.sqrt(np.average(power, weights=areas)))

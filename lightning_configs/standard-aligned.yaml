@@ -1,0 +1,14 @@
+# The second stage of the shipped model for planes, with more microscopes that are as stated, and softer objects.
+#   piddpm fit --config standard --config standard-aligned --model.start_from STAGE_1/last.ckpt --data.images FOLDER
+model:
+  init_args:
+    sampling: {steps: 1, guidance: 1.6}
+    widens_band: true
+    final_time_share: 0.8
+    good_enough: 0.003
+    learning_rate: 0.001
+data:
+  conditions: {aligned: 0.65, softened: 0.12}
+  seed: 1
+trainer:
+  max_steps: 24000
