@@ -23,6 +23,7 @@ from piddpm_runtime.io.files import refuse_existing
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.optics.binning import repeated
+from piddpm_runtime.parallel import one_blas_thread
 from piddpm_runtime.tiling import Tile, core_size
 from piddpm_runtime.trust.report import write_report
 from piddpm_runtime.workers import Frame
@@ -41,6 +42,7 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
 
 
+@one_blas_thread
 def restore_file(
     source: Path,
     result: Path,

@@ -12,7 +12,7 @@ import numpy as np
 
 from piddpm_runtime.errors import Cancelled, InputError
 from piddpm_runtime.files.given import Given, given_values
-from piddpm_runtime.files.preparing import prepare, result_scene
+from piddpm_runtime.files.preparing import PreparedChannel, prepare, result_scene, survey_channel
 from piddpm_runtime.files.request import Request
 from piddpm_runtime.integrations.micromanager.backlog import Backlog, Shot, Skipped
 from piddpm_runtime.integrations.micromanager.saving import Run
@@ -20,6 +20,8 @@ from piddpm_runtime.io.readers.values import possible
 from piddpm_runtime.io.scene import Channel, Scene
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.options import Options
+from piddpm_runtime.parallel import one_blas_thread
+from piddpm_runtime.plan import Plan
 from piddpm_runtime.workers import restore_array
 
 log = logging.getLogger("piddpm")
@@ -68,8 +70,12 @@ class LiveRestorer:
     ) -> None:
         if not memory_mb > 0:
             raise InputError(f"memory_mb must be above 0, not {memory_mb}.")
-        preset: dict[str, Any] = {"preset": "live"} if options.get("method", "pi-ddpm") == "pi-ddpm" else {}
-        chosen = Options(**preset | {"threads": max(Options().cores // 2, 1)} | options)
+        shipped = options.get("method", "pi-ddpm") == "pi-ddpm" and not options.get("model")
+        usual: dict[str, Any] = {
+            "preset": "live" if shipped else Options.preset,
+            "threads": max(Options().cores // 2, 1),
+        }
+        chosen = Options(**usual | options)
         self._shared = Request(chosen, _given(optics or {}))
         self._requests = {
             name: None if own is None else replace(self._shared, given=self._shared.given | _given(own))
@@ -91,6 +97,7 @@ class LiveRestorer:
         self._working = self._finished = False
         self._reported = 0
         self._notes: set[str] = set()
+        self._first: dict[str, tuple[tuple, PreparedChannel]] = {}
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -198,8 +205,9 @@ class LiveRestorer:
         except Exception as error:
             self._note(f"on_result failed: {error!r}")
 
+    @one_blas_thread
     def _restore(self, shot: Shot) -> Restored:
-        def progress(pixels: int) -> None:
+        def pause(pixels: int = 0) -> None:
             if self._cancel.is_set():
                 raise Cancelled
 
@@ -207,9 +215,10 @@ class LiveRestorer:
         pixels = np.stack(shot.planes) if deep else shot.planes[0]
         channels = (Channel(shot.channel or None),)
         scene = Scene(pixels, "Z" * deep + "YX", channels, pixel_um=shot.pixel_um, z_step_um=shot.z_step_um)
-        (channel,) = prepare(scene, request)
+        channel = self._prepared(shot, scene, request)
         assert channel.plan
-        layers, notes = restore_array(channel.plan, pixels, progress)
+        channel.plan.method.pause = pause  # type: ignore[method-assign]
+        layers, notes = restore_array(channel.plan, pixels, pause)
         channel.optics.notes += notes
         for note in channel.optics.notes:
             self._note(f"{shot.channel}: {note}" if shot.channel else note)
@@ -220,6 +229,18 @@ class LiveRestorer:
             except OSError as error:
                 raise InputError(f"it could not be saved ({error.strerror})") from error
         return Restored(layers["image"], layers.get("std"), shot.index, shot.channel, described.pixel_um, path)
+
+    def _prepared(self, shot: Shot, scene: Scene, request: Request) -> PreparedChannel:
+        """Each frame's noise is measured, but stated optics are held against only the first of a kind."""
+        kind = shot.run, shot.pixel_um, len(shot.planes), round(shot.z_step_um or 0, 6)
+        earlier, first = self._first.get(shot.channel, (None, None))
+        if first and first.plan and earlier == kind and not first.optics.estimated:
+            survey = survey_channel(scene, 0, first.optics, request.options)
+            plan = Plan(survey, first.plan.optics, first.plan.layout.slices)
+            return PreparedChannel(0, replace(first.optics, notes=[]), plan)
+        (first,) = prepare(scene, request)
+        self._first[shot.channel] = kind, first
+        return first
 
     def _note(self, note: str) -> None:
         """Once, even if its numbers change from frame to frame."""

@@ -21,7 +21,7 @@ from piddpm_runtime.io.scene import Scene
 SPARE_BYTES = 2**30
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     """One acquisition."""
 

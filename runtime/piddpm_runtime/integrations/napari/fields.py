@@ -37,7 +37,8 @@ def texts_of(scene: Scene) -> Texts:
 
 def edited(scene: Scene, texts: Texts) -> tuple[Scene, Given, str | None]:
     """The scene without what the user has cleared, the optics that they have typed, and their axes."""
-    changed = {name: text.strip() for name, text in texts.items() if text.strip() != texts_of(scene)[name]}
+    filled = texts_of(scene)
+    changed = {name: text.strip() for name, text in texts.items() if text.strip() != filled[name]}
     axes = changed.pop("axes", None) or None
     cleared = {FLAGS[name].field for name, text in changed.items() if not text}
     channels = tuple(

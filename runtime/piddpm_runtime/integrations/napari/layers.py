@@ -10,10 +10,12 @@ import numpy as np
 
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.given import FLAGS
+from piddpm_runtime.integrations.napari.fields import LABELS
 from piddpm_runtime.io.readers import open_image, values
 from piddpm_runtime.io.readers.stored import SQUARE_TOLERANCE
-from piddpm_runtime.io.scene import Channel, Scene
+from piddpm_runtime.io.scene import Channel, Instrument, Scene
 
+MODALITIES: dict[str, Instrument] = {"widefield": "widefield", "confocal": "confocal"}
 LETTERS = {"t": "T", "time": "T", "c": "C", "channel": "C", "z": "Z"}
 
 
@@ -42,10 +44,11 @@ def scene_of(layer: Any) -> Scene:
             axes = axes[:place] + letter + axes[place + 1 :]
     count = pixels.shape[axes.index("C")] if "C" in axes else 1
     channels = scene.channels if len(scene.channels) == count else (_shared(scene.channels),) * count
-    stated = {flag.field: layer.metadata.get(flag.field, layer.metadata.get(name)) for name, flag in FLAGS.items()}
-    stated = values.optics(**{name: value for name, value in stated.items() if name not in ("psf", "modality")})
-    modality = layer.metadata.get("modality")
-    instrument = modality if isinstance(modality, str) and modality in ("widefield", "confocal") else None
+    # Only what the widget shows is taken: another plugin's "offset" or "depth" may mean anything.
+    fields = {name: FLAGS[name].field for name in LABELS if name in FLAGS}
+    stated = {field: layer.metadata.get(field, layer.metadata.get(name)) for name, field in fields.items()}
+    instrument = MODALITIES.get(str(stated.pop("modality")).lower())
+    stated = values.optics(**stated)
     depth = axes.find("Z") if "Z" in axes else axes.rfind("Q")
     return replace(
         scene,

@@ -14,6 +14,7 @@ from piddpm_runtime.files.preparing import prepare
 from piddpm_runtime.files.request import Request
 from piddpm_runtime.files.restoring import notes_on, restore_scene
 from piddpm_runtime.io.scene import Scene
+from piddpm_runtime.parallel import one_blas_thread
 from piddpm_runtime.tiling import Region
 
 PREVIEW_VOXELS = 2**21  # Of each channel. A larger view is previewed in its middle.
@@ -49,6 +50,7 @@ class Part:
         return np.asarray(self.array[tuple(slice(p.start, p.stop) if isinstance(p, range) else p for p in picked)])
 
 
+@one_blas_thread
 def restore_layer(
     scene: Scene,
     request: Request,
@@ -64,12 +66,13 @@ def restore_layer(
     scene = replace(scene, pixels=squeezed, axes="".join(scene.axes[axis] for axis in kept))
     scene = labelled(scene, _kept_letters(request.axes, kept, len(full_shape)), "z_step_um" in request.given)
     channels = prepare(scene, request)
+    plans = [channel.plan for channel in channels if channel.plan]
 
     core = window = tuple(slice(0, length) for length in squeezed.shape)
     if view:
         stacks = any(channel.stacks for channel in channels)
         core = _previewed(scene, tuple(view[axis] for axis in kept), stacks)
-        layouts = [channel.plan.layout for channel in channels if channel.plan]
+        layouts = [plan.layout for plan in plans]
         halo, stride = max((each.halo for each in layouts), default=0), max((e.stride for e in layouts), default=1)
         around = zip(core[-2:], squeezed.shape[-2:], strict=True)
         window = (
@@ -84,13 +87,18 @@ def restore_layer(
         )
     done = 0
 
-    def advance(pixels: int) -> None:
-        nonlocal done
+    def pause() -> None:
         if cancel.is_set():
             raise Cancelled
+
+    def advance(pixels: int) -> None:
+        nonlocal done
+        pause()
         done += pixels
         progress(done / prod(part.shape))
 
+    for plan in plans:
+        plan.method.pause = pause  # type: ignore[method-assign]
     advance(0)
     layers = {name: np.zeros(shape, np.float32) for name in request.options.layers}
     restore_scene(replace(scene, pixels=part), channels, layers, request, advance)
@@ -99,7 +107,7 @@ def restore_layer(
     ]
     dropped = tuple(axis for axis in range(len(full_shape)) if axis not in kept)
     return Result(
-        {name: np.expand_dims(layer[..., *inner[-2:]], dropped) for name, layer in layers.items()},
+        {name: np.expand_dims(layer[..., inner[-2], inner[-1]], dropped) for name, layer in layers.items()},
         tuple(core[kept.index(axis)] if axis in kept else slice(0, 1) for axis in range(len(full_shape))),
         notes_on([scene], [channels]),
     )
