@@ -16,13 +16,12 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from speed import COMMAND, SCOPE, plane, seconds
 from suites import print_header, print_row, run_parts
+from timing import COMMAND, FLAGS, SCOPE, plane, seconds
 
 from piddpm_runtime import Restorer
 from piddpm_runtime.integrations.micromanager import LiveRestorer
 
-FLAGS = ["--na=1.4", "--emission=520", "--pixel-size=0.065"]
 SIDES = {512: 7, 2048: 2}  # With the repeats, of which the fastest counts.
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from speed import COMMAND, plane
 from suites import print_header, print_row, run_parts
+from timing import COMMAND, FLAGS, plane
 
 
 def measure(shape: tuple[int, ...], dtype: str, *flags: str) -> None:
@@ -22,7 +22,7 @@ def measure(shape: tuple[int, ...], dtype: str, *flags: str) -> None:
         source = Path(folder, "in.tif")
         frames = (np.tile(pixels, [length // 512 for length in shape[-2:]]) for _ in range(prod(shape[:-2])))
         tifffile.imwrite(source, frames, shape=shape, dtype=dtype, bigtiff=True)
-        arguments = ["restore", str(source), "-o", f"{folder}/out", "--na=1.4", "--emission=520", "--pixel-size=0.065"]
+        arguments = ["restore", str(source), "-o", f"{folder}/out", *FLAGS]
         start = time.perf_counter()
         quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
         _, status, usage = os.wait4(

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from speed import SCOPE, plane
 from suites import cases, print_header, print_row, run_parts
+from timing import SCOPE, plane
 
 from piddpm_export import export_whole_sampler
 from piddpm_runtime import Restorer, psf

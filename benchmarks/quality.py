@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from suites import cases, interpolate, print_header, print_row, run_parts, sample
@@ -11,20 +11,21 @@ from piddpm_runtime import Camera, Microscope, psf, restore
 from piddpm_runtime.evaluation import psnr, score
 from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.optics.blur import Blur
+from piddpm_runtime.options import PRESETS
 from piddpm_runtime.specimens import specimen
 from piddpm_runtime.trust.resolution import FREQUENCIES, ring_products
 
 
 def suites() -> None:
-    print_header("Suite", "dB over the input", "dB over best RL", "Worst over best RL", "Flux error (%)")
-    for suite in ("2d", "real", "3d"):
+    print_header("Suite", "Preset", "dB over the input", "dB over best RL", "Worst over best RL", "Flux error (%)")
+    for suite, preset in product(("2d", "real", "3d"), PRESETS):
         rows = []
         for case in cases(suite):
-            result, before = restore(case.image, case.scope), case.image.mean()
+            result, before = restore(case.image, case.scope, preset=preset), case.image.mean()
             flux = 100 * abs(result.mean(dtype=float) - before) / (before - case.offset)
             rows.append((case.psnr(result) - case.psnr(case.image), case.psnr(result) - case.best_rl_db, flux))
         means = np.mean(rows, axis=0)
-        print_row(suite, means[0], means[1], np.min(rows, axis=0)[1], means[2])
+        print_row(suite, preset, means[0], means[1], np.min(rows, axis=0)[1], means[2])
 
 
 def blind() -> None:

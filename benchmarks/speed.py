@@ -1,11 +1,12 @@
-"""Speed, as ratios to a peer in the same run: python benchmarks/speed.py [PART...]"""
+"""Every feature through every interface, beside a peer in the same run: python benchmarks/speed.py [PART...]
 
+The part `jobs` opens napari, so without a display put `xvfb-run -a` first.
+"""
+
+import logging
 import subprocess
 import sys
 import tempfile
-import timeit
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,88 +14,139 @@ import numpy as np
 import tifffile
 from recipes import trained
 from suites import print_header, print_row, run_parts
+from timing import COMMAND, FLAGS, SCOPE, compare, comparison_header, plane, red_lionfish, seconds
 
 from piddpm_runtime import Microscope, Restorer, psf, restore, simulate
-from piddpm_runtime.specimens import specimen
+from piddpm_runtime.options import PRESETS
 from piddpm_runtime.specimens.volumes import volume
 
-SCOPE = Microscope(1.4, 520, 0.065)
-COMMAND = [sys.executable, "-m", "piddpm"]
+STACK_SCOPE = Microscope(1.2, 520, 0.08, z_step_um=0.25)
+OURS = {f"`{preset}`": {"preset": preset} for preset in PRESETS} | {"Our RL-30": {"method": "richardson-lucy"}}
+PEER_SCRIPT = """
+import sys, tifffile
+from RedLionfishDeconv import doRLDeconvolutionFromNpArrays as deconvolve
+image, kernel = (tifffile.imread(name)[None] for name in sys.argv[1:3])
+tifffile.imwrite(sys.argv[3], deconvolve(image, kernel, niter=30, method="cpu"))
+"""
+
+run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
-def seconds(action: Callable[[], object], repeats: int = 5) -> float:
-    return min(timeit.repeat(action, number=1, repeat=repeats))
-
-
-def plane(height: int, width: int) -> np.ndarray:
-    tiled = np.tile(specimen(256, np.random.default_rng(0), "filaments"), (height // 256 + 1, width // 256 + 1))
-    return simulate(tiled[:height, :width], SCOPE, 500, background=5)[0]
-
-
-def compare(job: str, ours: float, peer: str, theirs: float) -> None:
-    print_row(job, f"{ours:.3f}", peer, f"{theirs:.3f}", theirs / ours)
+def against_peers(job: str, image: np.ndarray, scope: Microscope, peers: dict) -> None:
+    """A row of seconds, each with how many times as fast as the fastest peer that is."""
+    repeats = int(np.clip(2**22 // image.size, 1, 12))
+    name, theirs = min(((name, seconds(peer, repeats)) for name, peer in peers.items()), key=lambda pair: pair[1])
+    cells = []
+    for options in OURS.values():
+        slow = options.get("preset") == "best"
+        if slow and image.size > 2**23:
+            cells.append("")
+            continue
+        ours = seconds(partial(restore, image, scope, **options), min(repeats, 2) if slow else max(repeats, 2))
+        cells.append(f"{ours:.3g} ({theirs / ours:.1f}x)")
+    print_row(job, f"{name} {theirs:.3g}", *cells)
 
 
 def planes() -> None:
     from skimage.restoration import richardson_lucy
 
-    kernel = psf(SCOPE, size=33)
-    for shape in ((128, 128), (502, 502), (1024, 1024), (1999, 2503)):
-        image, repeats = plane(*shape), 5 if shape[0] < 1500 else 2
-        ours, theirs = (
-            seconds(partial(*call), repeats) for call in ((restore, image, SCOPE), (richardson_lucy, image, kernel, 30))
+    print_header("Seconds", "Fastest peer", *OURS)
+    shapes = [(128, 128), (256, 256), (502, 502), (512, 512), (1024, 1024), (1999, 2503), (4096, 4096), (8192, 8192)]
+    for shape in shapes:
+        image = plane(*shape)
+        peers = {"RedLionfish": red_lionfish(image, SCOPE)}
+        if image.size <= 2**20:
+            peers["scikit-image"] = partial(richardson_lucy, image, psf(SCOPE, size=33), 30)
+        against_peers("{} x {}".format(*shape), image, SCOPE, peers)
+    series = plane(40 * 256, 256).reshape(40, 256, 256)
+    each = [red_lionfish(frame, SCOPE) for frame in series]
+    against_peers("40 frames of 256 x 256", series, SCOPE, {"RedLionfish": lambda: [peer() for peer in each]})
+
+
+def stack(slices: int, height: int, width: int) -> np.ndarray:
+    small = simulate(volume((slices, 128, 128), 3, np.random.default_rng(0)), STACK_SCOPE, 5000, background=5)[0]
+    return np.pad(small, [(0, 0), (0, height - 128), (0, width - 128)], "symmetric")
+
+
+def stacks() -> None:
+    print_header("Seconds", "Fastest peer", *OURS)
+    for shape in ((16, 128, 128), (45, 301, 203), (32, 512, 512)):
+        image = stack(*shape)
+        against_peers(
+            "{} x {} x {}".format(*shape), image, STACK_SCOPE, {"RedLionfish": red_lionfish(image, STACK_SCOPE)}
         )
-        compare("{} x {}".format(*shape), ours, "scikit-image RL-30", theirs)
 
 
-def stack() -> None:
-    from RedLionfishDeconv import doRLDeconvolutionFromNpArrays as red_lionfish
-
-    scope = Microscope(1.2, 520, 0.08, z_step_um=0.25)
-    image = np.tile(
-        simulate(volume((32, 128, 128), 3, np.random.default_rng(0)), scope, 5000, background=5)[0], (1, 4, 4)
-    )
-    peer = partial(red_lionfish, image, psf(scope, size=63, slices=31), niter=30, method="cpu")
-    compare(
-        "32 x 512 x 512, with set-up", seconds(partial(restore, image, scope), 1), "RedLionfish RL-30", seconds(peer, 2)
-    )
-
-
-def uncertainty() -> None:
-    for title, image, scope in (
-        ("1024 x 1024", plane(1024, 1024), SCOPE),
-        ("16 x 256 x 256", plane(4096, 256).reshape(16, 256, 256), replace(SCOPE, z_step_um=0.2)),
+def extras() -> None:
+    """What each option costs."""
+    comparison_header()
+    image, deep = plane(1024, 1024), stack(16, 256, 256)
+    plain = seconds(partial(restore, image, SCOPE))
+    for title, optics, options in (
+        ("uncertainty", SCOPE, {"uncertainty": True}),
+        ("no optics", None, {}),
+        ("`--upscale 2`", SCOPE, {"upscale": 2}),
+        ("a draw of 20 steps", SCOPE, {"steps": 20}),
+        ("Wiener's filter", SCOPE, {"method": "wiener"}),
     ):
-        plain, unsure = (
-            seconds(partial(Restorer(scope, uncertainty=wanted).run, image), 3) for wanted in (False, True)
+        repeats = 1 if "steps" in options else 3
+        compare(
+            f"1024 x 1024 with {title}", seconds(partial(restore, image, optics, **options), repeats), "plain", plain
         )
-        compare(f"{title} with uncertainty", unsure, "without", plain)
+    unsure, plain = (seconds(partial(restore, deep, STACK_SCOPE, uncertainty=wanted), 3) for wanted in (True, False))
+    compare("16 x 256 x 256 with uncertainty", unsure, "plain", plain)
 
 
 def command_line() -> None:
-    run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
-    compare(
-        "`piddpm --help`",
-        seconds(partial(run, [*COMMAND, "--help"])),
-        "Python's start",
-        seconds(partial(run, [sys.executable, "-c", ""])),
-    )
-    frames, restorer = (
-        plane(2560, 5120).reshape(10, 256, 20, 256).swapaxes(1, 2).reshape(200, 256, 256).astype(np.uint16),
-        Restorer(SCOPE),
-    )
-    with tempfile.TemporaryDirectory() as folder:
+    comparison_header()
+    start = seconds(partial(run, [sys.executable, "-c", ""]))
+    compare("`piddpm --help`", seconds(partial(run, [*COMMAND, "--help"])), "Python's start", start)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+
+        def command(source: Path, *flags: str) -> None:
+            run([*COMMAND, "restore", source, "-o", tempfile.mkdtemp(dir=folder), *FLAGS, *flags])
+
+        tifffile.imwrite(kernel := folder / "psf.tif", psf(SCOPE, size=33))
+        for side in (512, 2048):
+            tifffile.imwrite(source := folder / "one.tif", plane(side, side).astype(np.uint16))
+            plain = seconds(partial(command, source), 3)
+            script = seconds(partial(run, [sys.executable, "-c", PEER_SCRIPT, source, kernel, folder / "out.tif"]), 2)
+            compare(f"{side} x {side}, file to file, with start-up", plain, "A RedLionfish script", script)
+            compare("The same with `--report`", seconds(partial(command, source, "--report"), 2), "plain", plain)
+
+        frames, restorer = plane(200 * 256, 256).reshape(200, 256, 256).astype(np.uint16), Restorer(SCOPE)
+        (many := folder / "many").mkdir()
         for number, frame in enumerate(frames):
-            tifffile.imwrite(Path(folder, f"{number}.tif"), frame)
-        optics = ["--na=1.4", "--emission=520", "--pixel-size=0.065"]
-        batch = seconds(partial(run, [*COMMAND, "restore", folder, "-o", f"{folder}/out", *optics]), 1)
-    compare(
-        "200 files of 256 x 256", batch, "`Restorer`, frame by frame", seconds(lambda: list(map(restorer, frames)), 1)
-    )
+            tifffile.imwrite(many / f"{number}.tif", frame)
+        python = seconds(lambda: list(map(restorer, frames)), 1)
+        compare("200 files of 256 x 256", seconds(partial(command, many), 1), "`Restorer`, frame by frame", python)
+
+
+def training() -> None:
+    """Whether making the images holds the network back. Neither is compiled, and the first batch fills the pools."""
+    import torch
+
+    from piddpm.data.datamodule import TRAIN, Batches, Micrographs
+    from piddpm.modules import PIDDPM
+
+    torch.set_num_threads(1)
+    batches, module = Batches(Micrographs().examples(TRAIN), 24), PIDDPM(predicts="clean", wiener_levels=[1] * 4)
+    observation = module.observe([batches[number] for number in range(100)][-1])
+
+    def step() -> None:
+        with torch.autocast("cpu", torch.bfloat16):
+            outputs = module.network(observation.image, observation.features, torch.zeros(24), observation.optics)
+        outputs[0].sum().backward()
+
+    making = seconds(lambda: [module.observe(batches[number]) for number in range(100, 150)], 1)
+    comparison_header()
+    compare("Making 50 training batches, on one core", making, "The network's 50 steps", 50 * seconds(step))
 
 
 def paper_size() -> None:
     """The weights do not affect the time, so the large network is trained for one step."""
+    comparison_header()
     image = plane(64, 64)
     with tempfile.TemporaryDirectory() as folder:
         brief = ["--trainer.max_steps=1", "--data.batch_size=1", "--data.patch=32", "--data.workers=0"]
@@ -110,5 +162,11 @@ def paper_size() -> None:
 
 
 if __name__ == "__main__":
-    print_header("Job", "Seconds", "Peer", "Seconds", "Times as fast")
-    run_parts([planes, stack, uncertainty, command_line, paper_size], sys.argv[1:])
+    import interfaces
+    import lightfield_speed
+    import live
+    import one_graph
+
+    logging.getLogger("piddpm").setLevel(logging.ERROR)
+    others = [live.frames, interfaces.jobs, interfaces.hand_over, one_graph.speed, lightfield_speed.light_field]
+    run_parts([planes, stacks, extras, command_line, *others, training, paper_size], sys.argv[1:])

@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from suites import cases, print_header, print_row, run_parts, sample
@@ -17,15 +18,17 @@ Z_90 = 1.645  # A normal variable lies within this many standard deviations 90% 
 
 def coverage() -> None:
     groups = defaultdict(list)
-    for suite in ("2d", "3d"):
+    for suite, preset in [*product(["2d"], PRESETS), ("3d", "standard")]:
         for case in cases(suite):
-            found = Restorer(case.scope, uncertainty=True).run(case.image)
+            found = Restorer(case.scope, preset=preset, uncertainty=True).run(case.image)
             truth = case.truth
             if case.fit:
                 slope, intercept = np.polyfit(found.image.ravel(), truth.ravel(), 1)
                 truth = (truth - intercept) / slope
             covered = np.abs(found.image - truth) <= Z_90 * found.std
-            groups[f"{suite}, {case.group}"].append((covered.mean(), covered[truth >= np.quantile(truth, 0.9)].mean()))
+            groups[f"{suite}, {preset}, {case.group}"].append(
+                (covered.mean(), covered[truth >= np.quantile(truth, 0.9)].mean())
+            )
     print_header("90% interval", "Covers (%)", "Of the brightest tenth (%)")
     for name, rows in groups.items():
         print_row(name, *100 * np.mean(rows, axis=0))

@@ -42,6 +42,12 @@ class Plan:
         """The cutoff that the image is restored with, over the stated one."""
         return round(float(FACTORS[self.band_step]), 2)
 
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of it."""
+        wider = f"The image has detail past the stated cutoff, which was taken to be {self.band_factor - 1:.0%} higher."
+        return [wider] if self.band_step else []
+
     def lighting(self, frame: Any) -> tuple[np.ndarray | None, list[str]]:
         """Each slice's gain, (Z, 1, 1), if a stack plainly flickers or bleaches; and notes for the user."""
         if not self.layout.slices:

@@ -127,7 +127,10 @@ def restore(image: ArrayLike, optics: Microscope | ArrayLike | None = None, **op
 def _plan(options: Options, optics: Optics | None, slices: int | None, planes: np.ndarray) -> Plan:
     survey = Survey(planes, options)
     if optics is not None:
-        return Plan(survey, optics, slices)
+        plan = Plan(survey, optics, slices)
+        for note in plan.notes:
+            log.info(note)
+        return plan
     scope = survey.spectrum.likely_microscope()
     log.info("The blur was estimated from the image: a cutoff of %.2f cycles per pixel.", scope.cutoff)
     return Plan(survey, scope, estimated=True)

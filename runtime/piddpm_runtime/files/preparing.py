@@ -37,6 +37,7 @@ class PreparedChannel:
 
     def record(self) -> dict[str, Any]:
         found = {"noise": asdict(self.plan.calibration), "settings": self.plan.method.settings()} if self.plan else {}
+        found |= {"band_factor": self.plan.band_factor} if self.plan and self.plan.band_step else {}
         found |= {"checks": self.section.checks.summary()} if self.section else {}
         return {"input_channel": self.index, "optics": self.optics.record(), **found, "notes": self.optics.notes}
 
@@ -67,7 +68,8 @@ def _prepare_channel(scene: Scene, index: int, optics: ChannelOptics, request: R
         optics.notes.append("Transmitted light is not fluorescence, so it is passed through unchanged.")
         return PreparedChannel(index, optics, None)
     survey, slices = survey_channel(scene, index, optics, request.options), scene.size("Z")
-    resolved = optics.resolve(survey.spectrum, stack=slices > 1)
+    built_in = request.options.built_in
+    resolved = built_in.for_channel(optics) if built_in else optics.resolve(survey.spectrum, stack=slices > 1)
     if survey.saturated_pixels > 3:
         percent = 100 * survey.saturated_pixels / survey.planes.size
         optics.notes.append(f"{percent:.2g}% of the pixels are saturated, and cannot be restored.")
@@ -76,7 +78,9 @@ def _prepare_channel(scene: Scene, index: int, optics: ChannelOptics, request: R
         note = "The slices are restored one by one, because each is lit by itself."
     optics.notes += [note] if note else []
     depth = slices if slices > 1 and not note else None
-    channel = PreparedChannel(index, optics, Plan(survey, resolved, depth, optics.estimated))
+    plan = Plan(survey, resolved, depth, optics.estimated)
+    optics.notes += plan.notes
+    channel = PreparedChannel(index, optics, plan)
     if request.check or request.report:
         # A report shows the uncertainty, whether or not it is also written.
         unsure = request.report and request.options.has_uncertainty

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime import workers
+from piddpm_runtime import __version__, workers
 from piddpm_runtime.cluster import Cluster
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import View, frame_indices, labelled
@@ -24,7 +24,7 @@ from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.optics.binning import repeated
 from piddpm_runtime.parallel import one_blas_thread
-from piddpm_runtime.tiling import Tile, core_size
+from piddpm_runtime.tiling import Tile, core_sizes
 from piddpm_runtime.trust.report import write_report
 from piddpm_runtime.workers import Frame
 
@@ -150,13 +150,13 @@ def _create(
         return ome_tiff.create(path, blanks)
     from piddpm_runtime.io import ome_zarr
 
-    # A chunk is a tile's core, so that no two workers ever write to the same one.
+    # A chunk is a tile's core or half of one, so that no two workers ever write to the same one.
     stride = max((c.plan.layout.stride for channels in prepared for c in channels if c.plan), default=1)
     chunks = [
-        [options.upscale * core_size(length, scene_tile(scene, options), stride) for length in scene.pixels.shape[-2:]]
+        [options.upscale * size for size in core_sizes(scene.pixels.shape[-2:], scene_tile(scene, options), stride)]
         for scene in scenes
     ]
-    job = f"{(blanks[0].record or {})['fingerprint'][:16]}{options.tile}"
+    job = f"{(blanks[0].record or {})['fingerprint'][:16]}{options.tile}v{__version__.replace('.', '')}"
     return ome_zarr.create(path, blanks, chunks, job, options.cores)
 
 

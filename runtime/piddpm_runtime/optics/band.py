@@ -22,6 +22,7 @@ from piddpm_runtime.optics.psf import psf
 FACTORS = 1 + 0.02 * np.arange(9)  # The true cutoff over the stated one.
 PRIOR_SPREAD = 0.08
 LEAST_EVIDENCE = 2.0  # The logarithm of the odds at which the stated optics are overruled.
+LEAST_STEP = 3  # A smaller one gains little, and a very bright image can suggest it by mistake.
 HIGHEST_CUTOFF = 0.42  # Cycles per pixel. Above it, a wider band would alias.
 SIDE = 448  # Of the central part that is looked at.
 MOST_CLIPPED = 1e-4  # The share of pixels. Clipping makes false detail at every frequency.
@@ -59,8 +60,8 @@ def band_step(planes: Array, clipped: Array, cutoff: float) -> Array:
     variance = variance + (RIM_ERROR * np.minimum(np.log(1 + signal), 2) * (RINGS > 0.88)) ** 2
     surprise = ((np.log(ratio) - expected) ** 2 / variance).sum(axis=-1).min(axis=-1) / 2
     surprise = surprise + ((FACTORS - 1) / PRIOR_SPREAD) ** 2 / 2
-    plain = (surprise[0] - surprise.min() > LEAST_EVIDENCE) & (np.count_nonzero(clipped) <= MOST_CLIPPED * planes.size)
-    return choose(plain, np.argsort(surprise)[0], 0)
+    step, whole = np.argsort(surprise)[0], np.count_nonzero(clipped) <= MOST_CLIPPED * planes.size
+    return choose(whole & (surprise[0] - surprise.min() > LEAST_EVIDENCE) & (step >= LEAST_STEP), step, 0)
 
 
 def _ring_power(planes: Array, cutoff: float) -> tuple[Array, Array]:

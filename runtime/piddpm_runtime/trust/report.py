@@ -54,13 +54,6 @@ def write_report(path: Path, title: str, method: str, fingerprint: str, sections
         partial.write_text(page, encoding="utf-8")
 
 
-def is_report_of(path: Path, fingerprint: str) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return fingerprint.encode() in file.read(1024)
-
-
 def methods_paragraph(method: str, record: dict[str, Any], stack: bool) -> str:
     """Sentences for a paper, from what was really done."""
     optics, settings = {name: item["value"] for name, item in record["optics"].items()}, record["settings"]
@@ -86,6 +79,8 @@ def methods_paragraph(method: str, record: dict[str, Any], stack: bool) -> str:
         ]
         values = ", ".join(f"{NAMES[name]} {optics[name]:.4g}" for name in names if name in optics)
         source = f"was computed with a vectorial model of a {optics.get('modality', 'widefield')} microscope: {values}"
+        if "band_factor" in record:
+            source += f", with the cutoff raised by {record['band_factor'] - 1:.0%} to match the image's spectrum"
     return (
         f"Images were restored in {'3D' if stack else '2D'} with piddpm {__version__}, using {how}. "
         f"The point spread function {source}. Intensities were not rescaled."
