@@ -42,7 +42,7 @@ def add_commands(commands: Any) -> None:
     flags.add_output(command, "FILE", "a .npz file")
     _add_optics(command)
     _add_volume(command)
-    command.add_argument("--examples", type=int, metavar="N", help="frames to simulate (default 60)")
+    command.add_argument("--examples", type=int, metavar="N", help="frames to simulate (default 48)")
     command.add_argument("--atoms", type=int, metavar="N", help="in each dictionary (default 384)")
     command.add_argument("--sparsity", type=int, metavar="N", help="the most atoms for a patch (default 3)")
     command.add_argument("--error", type=float, metavar="X", help="the share of a patch left uncoded (default 0.1)")

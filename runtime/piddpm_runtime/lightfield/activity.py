@@ -25,6 +25,8 @@ class Activity:
     background: np.ndarray
     course: np.ndarray  # Its mean is 1.
     std: np.ndarray
+    # Active cells pull the course their way, which gives silent ones a `std`. This is no more than a voxel's own.
+    own_std: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -51,20 +53,19 @@ def summarize(series: Series, progress: Callable[[], object] = lambda: None) -> 
             squares += volume**2
             weighted += course[time] * volume
             progress()
-        if not course.any():
-            return Activity(
-                np.zeros(total.shape, np.float32), np.ones(count), _std(squares / count - (total / count) ** 2)
-            )
+        if not course.any():  # No light at all.
+            course, weighted = np.ones(count), total
         weighted, course = weighted / course.mean(), course / course.mean()
         direction = np.maximum(weighted, 0) / np.vdot(course, course)
         if np.linalg.norm(course - before) <= SETTLED * np.linalg.norm(course):
             break
     left = (squares - 2 * direction * weighted + direction**2 * np.vdot(course, course)) / count
-    return Activity(direction.astype(np.float32), course, _std(left - (total / count - direction) ** 2))
+    std, plain = _std(left - (total / count - direction) ** 2), _std(squares / count - (total / count) ** 2)
+    return Activity(direction.astype(np.float32), course, std, np.minimum(std, plain))
 
 
 def find_cells(std: np.ndarray, diameter: Sequence[float], threshold: float = THRESHOLD) -> Cells:
-    """The peaks of a standard-deviation volume. `diameter` is a cell's, in voxels along Z, Y and X.
+    """The peaks of an activity's `own_std`. `diameter` is a cell's, in voxels along Z, Y and X.
 
     A peak must rise from the volume's median by `threshold` times as much as the highest does, and stand clear of the
     volume's scatter. Its cell is the voxels within a radius of it that have at least half its height.

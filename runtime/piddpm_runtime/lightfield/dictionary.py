@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg, ndimage, sparse
 
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.lightfield import archive
@@ -81,7 +81,7 @@ class Dictionary:
     pairs: tuple[Pair, ...]
 
     def refine(self, estimate: np.ndarray) -> np.ndarray:
-        """A (Z, Y, X) first estimate with its detail added. It is never negative, and has the same sum."""
+        """A (Z, Y, X) first estimate with its detail added. It is never negative."""
         peak, side = float(estimate.max()) or 1.0, self.patches.side
         refined = estimate.astype(np.float32)
         windows = self.patches.cut(refined / peak, self.patches.neighbours)
@@ -90,7 +90,9 @@ class Dictionary:
             detail = [pair.detail(strip.reshape(-1, len(pair.features)), self.coding) for strip in strips]
             plane += peak * self.patches.blend(np.concatenate(detail).reshape(*cut.shape[:2], side, side), plane.shape)
         np.clip(refined, 0, MOST_GAIN * estimate, out=refined)
-        return refined * float(estimate.sum(dtype=float) / (refined.sum(dtype=float) or 1))
+        # The first estimate has the right light in each neighbourhood, and the detail may only move it about.
+        wanted, found = (ndimage.gaussian_filter(each.sum(axis=0), side) for each in (estimate, refined))
+        return refined * (wanted / np.where(found, found, 1))
 
     def check(self, optics: Optics, voxels: Voxels) -> None:
         """Refuse what it was not trained for."""

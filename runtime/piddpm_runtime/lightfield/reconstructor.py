@@ -84,23 +84,34 @@ class Reconstructor:
         if frames.ndim < 2:
             raise InputError(f"A frame has two axes, not the shape {frames.shape}.")
         planes = frames.reshape(-1, *frames.shape[-2:])
-        volumes, margin = np.empty((len(planes), *self.shape), np.float32), MARGIN * self.voxels.per_lenslet
+        volumes = np.empty((len(planes), *self.shape), np.float32)
         for start in range(0, len(planes), self.batch):
-            for number, estimate in enumerate(self._estimates(planes[start : start + self.batch]), start):
-                refined = self.dictionary.refine(estimate) if self.dictionary else estimate
-                volumes[number] = refined[:, margin:-margin, margin:-margin]
+            for number, estimate in enumerate(self.estimates(planes[start : start + self.batch]), start):
+                volumes[number] = self.cropped(self.dictionary.refine(estimate) if self.dictionary else estimate)
         return volumes.reshape(*frames.shape[:-2], *self.shape)
 
-    def _estimates(self, frames: np.ndarray) -> np.ndarray:
+    def cropped(self, estimate: np.ndarray) -> np.ndarray:
+        margin = MARGIN * self.voxels.per_lenslet
+        return estimate[..., margin:-margin, margin:-margin]
+
+    def estimates(self, frames: np.ndarray) -> np.ndarray:
+        """The volumes of (N, Y, X) frames before any dictionary, with a margin around them."""
+        prepared, operator = np.stack([self.prepared(frame) for frame in frames]), self.operator
+        if self.method == "dilfm":
+            return first_estimate(prepared, operator.project, self.iterations, operator.weights)
+        return richardson_lucy(prepared, operator, self.iterations)
+
+    def prepared(self, frame: np.ndarray) -> np.ndarray:
+        """A camera's frame as `operator` would give it."""
+        return np.pad(self.calibration.rectify(frame), MARGIN * self.calibration.optics.views)
+
+    @property
+    def operator(self) -> "Weighted":
         optics = self.calibration.optics
-        rectified = np.stack([np.pad(self.calibration.rectify(frame), MARGIN * optics.views) for frame in frames])
-        weights = np.pad(self.calibration.weights, MARGIN * optics.views)
         with _building:
             if self._projector is None:
                 self._projector = projector(optics, self.voxels, self._lenslets, threads=self._threads)
-        if self.method == "dilfm":
-            return first_estimate(rectified, self._projector, self.iterations, weights)
-        return richardson_lucy(rectified, Weighted(self._projector, weights), self.iterations)
+        return Weighted(self._projector, np.pad(self.calibration.weights, MARGIN * optics.views))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_projector": None, "_threads": 1}  # It is quicker to rebuild than to send.

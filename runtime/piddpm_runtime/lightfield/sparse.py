@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-BATCH = 2048  # Signals that are coded together.
-CACHED = 2**17  # Correlations that are computed at a time, so that the search for their peak stays in the CPU's cache.
-DEPENDENT = 1e-3  # An atom with less than this outside the span of those already chosen adds only rounding error.
+CACHED = 2**18  # Correlations that are kept at a time, so that they stay in the CPU's cache.
+DEPENDENT = 1e-4  # An atom with less energy outside the span of those already chosen adds only rounding error.
+LEAST_ERROR = 1e-3  # What single precision can tell from none.
 
 
 def omp(signals: np.ndarray, atoms: np.ndarray, sparsity: int, error: float = 0) -> sparse.csr_array:
@@ -19,10 +19,14 @@ def omp(signals: np.ndarray, atoms: np.ndarray, sparsity: int, error: float = 0)
     """
     signals, atoms = np.asarray(signals, np.float32), np.asarray(atoms, np.float32)
     chosen, weights = np.zeros((len(signals), sparsity), np.int32), np.zeros((len(signals), sparsity), np.float32)
-    columns = np.ascontiguousarray(atoms.T)
-    for start in range(0, len(signals), BATCH):
-        batch = slice(start, start + BATCH)
-        chosen[batch], weights[batch] = _pursue(signals[batch], atoms, columns, sparsity, max(error, 1e-5))
+    columns, size = np.ascontiguousarray(atoms.T), max(CACHED // len(atoms), 256)
+    table = np.empty((len(atoms) + size, len(atoms)), np.float32)
+    np.matmul(atoms, columns, out=table[: len(atoms)])
+    for start in range(0, len(signals), size):
+        batch = signals[place := slice(start, start + size)]
+        used = table[: len(atoms) + len(batch)]
+        np.matmul(batch, columns, out=used[len(atoms) :])
+        chosen[place], weights[place] = _pursue(used, _dot(batch, batch), sparsity, max(error, LEAST_ERROR))
     starts = np.arange(0, chosen.size + 1, sparsity)
     codes = sparse.csr_array((weights.ravel(), chosen.ravel(), starts), (len(signals), len(atoms)))
     codes.eliminate_zeros()
@@ -49,34 +53,36 @@ def k_svd(signals: np.ndarray, count: int, sparsity: int, iterations: int, rng: 
     return atoms
 
 
-def _pursue(
-    signals: np.ndarray, atoms: np.ndarray, columns: np.ndarray, sparsity: int, error: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Keeps a QR factorisation of each signal's atoms, one Gram-Schmidt step an atom."""
-    count, rows = len(signals), max(CACHED // len(atoms), 1)
-    chosen, weights = np.zeros((sparsity, count), np.intp), np.zeros((sparsity, count), np.float32)
-    triangle = np.zeros((sparsity, sparsity, count), np.float32)
-    basis: list[np.ndarray] = []
-    residuals, allowed, going = signals.copy(), error**2 * _dot(signals, signals), np.ones(count, bool)
+def _pursue(table: np.ndarray, energies: np.ndarray, sparsity: int, error: float) -> tuple[np.ndarray, np.ndarray]:
+    """Batch OMP (Rubinstein et al.): a residual's correlations are a sum of rows of `table`, so none is ever formed.
+
+    `table` has the atoms' correlations with each atom, and below that with each signal.
+    """
+    count, atoms = len(energies), table.shape[1]
+    rows, weights = np.zeros((sparsity + 1, count), np.int32), np.zeros((sparsity + 1, count), np.float32)
+    rows[0], weights[0] = atoms + np.arange(count), 1  # Each residual is its signal, less the atoms that follow.
+    inverse = np.zeros((sparsity, sparsity, count), np.float32)  # Of the chosen atoms' Cholesky factor.
+    allowed, going = error**2 * energies, np.ones(count, bool)
     for step in range(sparsity):
-        for start in range(0, count, rows):
-            correlations = residuals[start : start + rows] @ columns
-            chosen[step, start : start + rows] = np.abs(correlations, out=correlations).argmax(axis=1)
-        direction = atoms[chosen[step]]
-        for earlier, known in enumerate(basis):
-            triangle[earlier, step] = _dot(direction, known)
-            direction -= triangle[earlier, step, :, None] * known
-        length = np.sqrt(_dot(direction, direction))
-        going &= (length > DEPENDENT) & (_dot(residuals, residuals) > allowed)
-        triangle[step, step] = np.maximum(length, DEPENDENT)
-        direction *= (going / triangle[step, step])[:, None]
-        basis.append(direction)
-        weights[step] = _dot(residuals, direction)
-        residuals -= weights[step, :, None] * direction
-    for step in reversed(range(sparsity)):
-        weights[step] /= triangle[step, step]
-        weights[:step] -= triangle[:step, step] * weights[step]
-    return chosen.T, weights.T
+        terms = slice(step + 1)
+        if step:
+            starts = np.arange(count + 1, dtype=np.int32) * (step + 1)
+            sums = (
+                sparse.csr_array((weights[terms].T.ravel(), rows[terms].T.ravel(), starts), (count, len(table))) @ table
+            )
+            rows[step + 1] = np.abs(sums, out=sums).argmax(axis=1)
+        else:
+            rows[1] = np.abs(table[atoms:]).argmax(axis=1)
+        overlaps, known = table[rows[terms], rows[step + 1]], inverse[:step, :step]
+        within = (known * overlaps[1:]).sum(axis=1)
+        outside = 1 - (within**2).sum(axis=0)
+        going &= (outside > DEPENDENT) & (energies > allowed)
+        inverse[step, step] = going / np.sqrt(np.maximum(outside, DEPENDENT))
+        inverse[step, :step] = -(within[:, None] * known).sum(axis=0) * inverse[step, step]
+        gained = (overlaps * weights[terms]).sum(axis=0) * inverse[step, step]
+        weights[1 : step + 2] -= inverse[step, terms] * gained
+        energies = energies - gained**2
+    return rows[1:].T, -weights[1:].T
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:

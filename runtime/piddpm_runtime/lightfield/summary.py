@@ -45,7 +45,7 @@ def write_summary(
             )
         series, spacing = Volumes(scene, 0), np.array([scene.z_step_um or 1, scene.pixel_um, scene.pixel_um])
         activity = summarize(series, progress)
-        cells = find_cells(activity.std, diameter_um / spacing, threshold)
+        cells = find_cells(activity.own_std, diameter_um / spacing, threshold)
         changes = traces(series, cells, progress)
 
     first_um = (scene.record or {}).get("voxels", {}).get("first_um", 0)

@@ -18,7 +18,7 @@ from piddpm_runtime.specimens.drawing import log_uniform
 
 Progress = Callable[[float], object]  # Takes the share of the work that has just been finished.
 
-EXAMPLES = 60
+EXAMPLES = 48
 MOST_EXAMPLES = 1000
 BATCH = 4
 SIDE = 96  # Of an example, in voxels.

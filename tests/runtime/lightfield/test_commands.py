@@ -1,0 +1,147 @@
+import csv
+
+import numpy as np
+import pytest
+import tifffile
+
+from piddpm_runtime.files.axes import whole
+from piddpm_runtime.io import ome_tiff
+from piddpm_runtime.io.readers import open_image
+from piddpm_runtime.io.scene import Channel, Scene
+from piddpm_runtime.lightfield import Dictionary, Reconstructor, training
+
+QUICK = ["--method=richardson-lucy", "--iterations=6", "--threads=1"]
+
+
+@pytest.fixture
+def frames(project, ball, tmp_path, rng):
+    """Eleven frames, 0.5 s apart, in which a ball at z = 10 µm flashes once over a haze."""
+    volumes = np.stack([200 + ball(3, 20, 40) * (6000 if time == 7 else 1000) for time in range(11)])
+    frames = (100 + rng.poisson(project(volumes))).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "frames µ.tif", frames, imagej=True, metadata={"axes": "TYX", "finterval": 0.5})
+    return frames
+
+
+@pytest.fixture
+def command(frames, optics_file):
+    return ["lightfield", "reconstruct", "frames µ.tif", "--optics", optics_file, "--depths=-20:20:10"]
+
+
+def read(path):
+    with open_image(path) as (scene,):
+        return scene, whole(scene)
+
+
+def table(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("name", ["out.ome.tif", "out.ome.zarr"])
+def test_from_frames_to_traces(piddpm, command, frames, calibration, voxels, tmp_path, name):
+    assert piddpm(*command, *QUICK, "--offset=100", "-o", name).status == 0
+    scene, volumes = read(tmp_path / name)
+    assert (scene.axes, scene.z_step_um, scene.pixel_um, scene.time_step_s) == ("TZYX", 10, 0.875, 0.5)
+    expected = Reconstructor(calibration, voxels, method="richardson-lucy", iterations=6)(frames)
+    np.testing.assert_allclose(volumes, expected, rtol=1e-3)
+    assert {path.name for path in tmp_path.glob("*.png")} == {"out.depth.png", "out.grid.png"}
+
+    assert piddpm("lightfield", "summarize", name, "-o", "summary", "--cell-diameter=10", "--threshold=0.5").status == 0
+    (cell,), rows = table(tmp_path / "summary" / "cells.csv"), table(tmp_path / "summary" / "traces.csv")
+    assert [float(cell[key]) for key in ("z_um", "y_um", "x_um")] == pytest.approx([10, 17.5, 35], abs=1)
+    assert max(rows, key=lambda row: float(row["cell_1"]))["time_s"] == "3.5"
+    assert read(tmp_path / "summary" / "std.ome.tif")[1].shape == volumes.shape[1:]
+
+
+def test_a_folder_is_read_in_the_order_of_its_numbers_with_a_stored_calibration(piddpm, command, frames, tmp_path):
+    (tmp_path / "run").mkdir()
+    for time, frame in enumerate(frames):
+        tifffile.imwrite(tmp_path / "run" / f"t{time}.tif", frame)
+    assert piddpm("lightfield", "calibrate", *command[2:5], "-o", "camera.npz").status == 0
+    assert piddpm(*command, *QUICK, "-o", "file.tif").status == 0
+    assert piddpm(*command[:2], "run", *command[3:], *QUICK, "--calibration=camera.npz", "-o", "out").status == 0
+    np.testing.assert_array_equal(read(tmp_path / "out" / "run.ome.tif")[1], read(tmp_path / "file.tif")[1])
+
+
+def test_the_first_run_trains_and_the_next_uses_the_cache(piddpm, command, tmp_path, monkeypatch):
+    monkeypatch.setitem(training.train.__kwdefaults__, "examples", 2)
+    runs = [piddpm(*command, "--depths=0:0:10", "--iterations=2", "-o", name) for name in ("a.tif", "b.tif")]
+    assert ["Training" in run.out for run in runs] == [True, False]
+    np.testing.assert_array_equal(read(tmp_path / "a.tif")[1], read(tmp_path / "b.tif")[1])
+
+
+def test_training_on_the_users_stacks(piddpm, refused, command, ball, tmp_path):
+    stack = 100 + 900 * np.repeat(ball(2, 20, 20) + ball(1, 40, 40), 2, axis=0)
+    ome_tiff.write(tmp_path / "cells.tif", [Scene(stack, "ZYX", (Channel(),), pixel_um=0.5, z_step_um=5)])
+    train = ["lightfield", "train", *command[3:], "--examples=3", "--iterations=3", "--atoms=8"]
+    assert "z step" in refused(*train, "frames µ.tif", "-o", "mine.npz")
+    assert piddpm(*train, "cells.tif", "-o", "mine.npz").status == 0
+    assert [len(pair.low) for pair in Dictionary.load(tmp_path / "mine.npz").pairs] == [8] * 5
+    assert piddpm(*command, "--dictionary=mine.npz", "-o", "out.tif").status == 0
+    assert "step_um 10, not 5" in refused(*command, "--depths=-20:20:5", "--dictionary=mine.npz", "-o", "other.tif")
+
+
+def test_an_interrupted_store_goes_on_from_where_it_stopped(piddpm, command, tmp_path, monkeypatch):
+    done, call = [], Reconstructor.__call__
+
+    def interrupted_once(self, frames):
+        done.append(len(frames))
+        if len(done) == 2:
+            raise KeyboardInterrupt
+        return call(self, frames)
+
+    monkeypatch.setattr(Reconstructor, "__call__", interrupted_once)
+    assert piddpm(*command, *QUICK, "-o", "out.zarr").status == 130
+    assert not (tmp_path / "out.zarr").exists()
+    assert piddpm(*command, *QUICK, "-o", "out.zarr").status == 0
+    assert sum(done[2:]) == 11 - done[0]
+    assert piddpm(*command, *QUICK, "-o", "whole.tif").status == 0
+    np.testing.assert_array_equal(read(tmp_path / "out.zarr")[1], read(tmp_path / "whole.tif")[1])
+    assert (tmp_path / "out.depth.png").read_bytes() == (tmp_path / "whole.depth.png").read_bytes()
+
+
+def test_a_cluster_gives_the_same_volumes(piddpm, command, dictionary, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    dictionary.save(tmp_path / "d.npz")
+    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "protocol": "tcp://"}
+    with distributed.LocalCluster(processes=False, dashboard_address="127.0.0.1:0", **settings) as cluster:
+        assert (
+            piddpm(*command, "--dictionary=d.npz", "--scheduler", cluster.scheduler_address, "-o", "a.zarr").status == 0
+        )
+    assert piddpm(*command, "--dictionary=d.npz", "-o", "b.tif").status == 0
+    np.testing.assert_allclose(read(tmp_path / "a.zarr")[1], read(tmp_path / "b.tif")[1], rtol=0.01, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--depths=5"], "FIRST:LAST:STEP"),
+        (["--depths=-900:900:100"], "spreads"),
+        (["--white=small.tif"], "white image has"),
+        (["--dark=small.tif"], "dark frame has"),
+        (["--white=absent.tif"], "does not exist"),
+        (["--calibration=small.tif"], "not a light-field calibration"),
+        (["--calibration=c.npz", "--offset=3"], "takes the place"),
+        (["--iterations=0"], "iterations"),
+        (["--offset=nan"], "offset"),
+        (["--voxels-per-lenslet=1"], "2 to 17"),
+        (["-o", "small.tif"], "already exists"),
+        (["-o", "frames µ.tif", "--overwrite"], "is an input"),
+        (["-o", "out.png"], "must end in"),
+        (["-o", "small.tif/out.tif"], "not a folder"),
+    ],
+)
+def test_bad_input_is_refused_before_any_training(refused, command, tmp_path, flags, cause):
+    tifffile.imwrite(tmp_path / "small.tif", np.zeros((50, 50), np.uint16))
+    assert cause in refused(*command, "-o", "out.tif", *flags)
+
+
+def test_bad_frames_leave_nothing_behind(refused, command, frames, tmp_path):
+    long = np.tile(frames, (6, 1, 1)).astype(np.float32)
+    long[5, 3, 3] = np.nan
+    tifffile.imwrite(tmp_path / "frames µ.tif", long)
+    for name in ("out.tif", "out.zarr"):
+        assert "frame 5" in refused(*command, *QUICK, "-o", name)
+    tifffile.imwrite(tmp_path / "frames µ.tif", frames[:2], imagej=True, metadata={"axes": "CYX"})
+    assert "--channel" in refused(*command, "-o", "out.tif")
+    assert "time series" in refused("lightfield", "summarize", "frames µ.tif", "-o", "summary")
