@@ -11,6 +11,7 @@ from suites import cases, print_header, print_row, run_parts, sample
 from piddpm_runtime import Microscope, Restorer, psf
 from piddpm_runtime.optics.blur import Blur
 from piddpm_runtime.optics.calibration import calibrate
+from piddpm_runtime.options import PRESETS
 from piddpm_runtime.trust.resolution import FREQUENCIES, limiting_frequency, ring_correlation, ring_products
 
 Z_90 = 1.645  # A normal variable lies within this many standard deviations 90% of the time.

@@ -8,7 +8,9 @@ model:
     wiener_levels: [0.3, 0.03, 0.003, 0.0003]
     nu: 0.02
     schedule: {shift: 0.3}
-    final_time_share: 0.7
+    sampling: {steps: 1, guidance: 1.6}
+    final_time_share: 0.8
+    good_enough: 0.003
     learning_rate: 0.001
 data:
   generated: 0

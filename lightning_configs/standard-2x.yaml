@@ -1,12 +1,12 @@
 # The shipped model for --upscale 2, as changes to `standard`, whose weights it starts from.
-#   piddpm fit --config standard --config standard-2x --data.images FOLDER_OF_SHARP_IMAGES
+#   piddpm fit --config standard --config standard-aligned --config standard-2x --data.images FOLDER
 model:
   init_args:
     start_from: standard
     upscale: 2
     learning_rate: 0.001
 data:
-  conditions: {cutoff: [0.16, 2.4]}
+  conditions: {cutoff: [0.16, 2.4], aligned: 0.65, softened: 0.12}
   patch: 96
   batch_size: 12
   validation_images: 32

@@ -1,8 +1,7 @@
-# The shipped model for images without optics, as changes to `standard`, whose weights it starts from.
-#   piddpm fit --config standard --config standard-blind --data.images FOLDER_OF_SHARP_IMAGES
+# The shipped model for images without optics, as changes to the first stage of `standard`.
+#   piddpm fit --config standard --config standard-blind --model.start_from STAGE_1/last.ckpt --data.images FOLDER
 model:
   init_args:
-    start_from: standard
     learning_rate: 0.001
 data:
   conditions: {guess_error: 0.22}

@@ -1,4 +1,5 @@
-# The shipped 2D model: piddpm fit --config standard --data.images FOLDER_OF_SHARP_IMAGES
+# The first stage of the shipped model for planes:
+#   piddpm fit --config standard --data.images FOLDER_OF_SHARP_IMAGES
 model:
   class_path: piddpm.modules.PIDDPM
   init_args:

@@ -21,8 +21,8 @@ from piddpm_runtime.tiling import Region
 Layers = dict[str, np.ndarray]  # By the names in `Options.layers`, all on the result's grid.
 
 # The network learns the mean absolute error, as a Gaussian's σ. Real errors have longer tails: with this factor,
-# the 90% interval covers about 90% on validation images.
-STD_SCALE = 1.25
+# the 90% interval covers 85% to 90% on validation images.
+STD_SCALE = 1.36
 
 
 class Method(ABC):
