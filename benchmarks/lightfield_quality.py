@@ -172,7 +172,7 @@ def other_kinds() -> None:
         print_row(kind, f"{db - rl_db:+.2f}", (1 - ssim) / (1 - rl_ssim))
 
 
-def calcium() -> None:
+def calcium(dilfm_iterations: tuple[int, ...] = (5, 10, 50)) -> None:
     """100 active and 50 silent nuclei of 6 µm in a haze, over 48 frames with a PSNR of 15.9 dB."""
     optics, voxels, lenslets = Optics(20, 0.5, 1.33, 520, 100, 2100, 100 / 13), Voxels(-32, 32, 4), 20
     project, rng = projector(optics, voxels, (lenslets, lenslets)), np.random.default_rng(SEED)
@@ -216,10 +216,12 @@ def calcium() -> None:
     print_header(
         "Method", "Neurons at 1 false", "at 5", "at 10", "`summarize` finds", "and false", "Traces' correlation"
     )
-    for iterations, series in enumerate(islice(richardson_lucy_estimates(frames, project), 80), start=1):
-        if iterations in (5, 10, 20, 40, 80):
+    for iterations, series in enumerate(islice(richardson_lucy_estimates(frames, project), 40), start=1):
+        if iterations in (2, 3, 5, 10, 20, 40):
             report(f"RL, {iterations} iterations", series)
-    report("DiLFM", Reconstructor(rectified(optics, lenslets), voxels)(frames))
+    for iterations in dilfm_iterations:
+        ours = Reconstructor(rectified(optics, lenslets), voxels, iterations=iterations)
+        report(f"DiLFM, {iterations} iterations", ours(frames))
 
 
 def run(name: str, folder: str, depths: str, *flags: str) -> tuple[np.ndarray, float, float]:
@@ -243,18 +245,19 @@ def radius_um(image: np.ndarray, spacing: list[float]) -> float:
     return float(np.sqrt(rest + np.dot(centre, centre)))
 
 
-def grid_share(plane: np.ndarray) -> float:
-    """The share of a plane's power within a tenth of the lenslets' frequency, or a harmonic of it, in per cent."""
+def grid_shares(plane: np.ndarray) -> list[float]:
+    """The per cent of a plane's power at the lenslets' frequency and its harmonics, and within a tenth of them."""
     power = np.abs(np.fft.fft2(plane - plane.mean())) ** 2
     fy, fx = np.meshgrid(*(np.fft.fftfreq(length, 1 / VOXELS.per_lenslet) for length in plane.shape), indexing="ij")
-    near = (np.hypot(fy - fy.round(), fx - fx.round()) <= 0.1) & (np.hypot(fy, fx) > 0.5)
-    return float(100 * power[near].sum() / power.sum())
+    distance = np.where(np.hypot(fy, fx) > 0.5, np.hypot(fy - fy.round(), fx - fx.round()), 1)
+    return [float(100 * power[distance <= width].sum() / power.sum()) for width in (1e-6, 0.1)]
 
 
-def real() -> None:
+def real(names: tuple[str, ...] = ("guv", "guv_simulated", "worm")) -> None:
     """Each DiLFM run starts with an empty cache."""
-    print_header("Data", "Method", "Seconds", "Peak memory (GB)", "Radius (µm)", "Grid (%)", "PSNR")
-    for name, depths in (("guv", "-15:15:1.5"), ("guv_simulated", "-15:15:1.5"), ("worm", "-26:0:2")):
+    print_header("Data", "Method", "Seconds", "Peak memory (GB)", "Radius (µm)", "Grid (%)", "Near it (%)", "PSNR")
+    for name in names:
+        depths = "-26:0:2" if name == "worm" else "-15:15:1.5"
         width = VOXELS.width_um(Optics.load(data() / "lightfield" / name / "optics.yaml"))
         with tempfile.TemporaryDirectory() as folder:
             for method in ("dilfm", "richardson-lucy"):
@@ -264,14 +267,14 @@ def real() -> None:
 
 def measures(name: str, result: np.ndarray, width: float) -> list[object]:
     if name == "worm":
-        return ["", grid_share(result[-1]), ""]
+        return ["", *grid_shares(result[-1]), ""]
     if name == "guv":
-        return [radius_um(result[FOCUS], [width, width]), grid_share(result[FOCUS]), ""]
+        return [radius_um(result[FOCUS], [width, width]), *grid_shares(result[FOCUS]), ""]
     shell, spacing = tifffile.imread(data() / "lightfield" / name / "truth.tif"), [VOXELS.step_um, width, width]
     places = (np.indices(result.shape).T - (np.array(result.shape) - 1) / 2) * spacing / 0.5778 + (len(shell) - 1) / 2
     layers = [places + np.array([shift * VOXELS.step_um / 0.5778, 0, 0]) for shift in (-1 / 3, 0, 1 / 3)]
     truth = np.mean([ndimage.map_coordinates(shell.astype(float), layer.T, order=1) for layer in layers], axis=0)
-    return [radius_um(result, spacing), grid_share(result[FOCUS]), psnr(fitted(result, truth), truth)]
+    return [radius_um(result, spacing), *grid_shares(result[FOCUS]), psnr(fitted(result, truth), truth)]
 
 
 if __name__ == "__main__":

@@ -15,13 +15,16 @@ from piddpm_runtime.lightfield.optics import Optics
 from piddpm_runtime.lightfield.psf import white_lenslet
 from piddpm_runtime.survey import finite
 
+WIDE = 32  # Lenslets a side. In a narrower field, too much of the steep light leaves by the edges.
+UNLIKE = 0.2  # The mean difference between two lenslets' images, as a share of their light.
+
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """One camera behind one lenslet array.
 
     `dark` is a frame or a single level, or None until one is known. `response` is the rectified white image over
-    the one that the PSF predicts, or None without a white image.
+    the one that the PSF predicts, or None if it is even.
     """
 
     optics: Optics
@@ -130,4 +133,26 @@ def calibrate(
             raise InputError("The white image is no brighter than the dark frame.")
         scale = float(np.vdot(predicted, calibration.weights) / found.sum())
         calibration = replace(calibration, response=found * scale / predicted)
-    return calibration if frame is None else calibration.with_offset_of(frame)
+    if frame is None:
+        return calibration
+    calibration = calibration.with_offset_of(frame)
+    return _with_pupil_of(frame, calibration) if white is None else calibration
+
+
+def _with_pupil_of(frame: np.ndarray, calibration: Calibration) -> Calibration:
+    """With the response that the frame's mean lenslet shows, if that is plainly not the PSF's.
+
+    Dye shines equally in all directions, so over a wide field the mean lenslet of any sample is the white image's.
+    A difference that is left in can only be explained by a grid of light in the focal plane.
+    """
+    grid, views, predicted = calibration.grid, calibration.optics.views, white_lenslet(calibration.optics)
+    if min(grid.rows, grid.columns) < WIDE:
+        return calibration
+    cells = calibration.rectify(frame).reshape(grid.rows, views, grid.columns, views)
+    even, odd = (cells[start::2].mean(axis=(0, 2), dtype=float) for start in (0, 1))
+    found, noise = np.maximum(even + odd, 0), np.abs(even - odd).mean()
+    if np.abs(found - found.mean() * predicted).mean() <= max(UNLIKE * found.mean(), 3 * noise):
+        return calibration
+    response = np.tile(found / found.mean() / predicted, (grid.rows, grid.columns)).astype(np.float32)
+    note = "The lenslets are not lit as the optics predict, so their mean was used as a white image."
+    return replace(calibration, response=response, notes=(*calibration.notes, note))

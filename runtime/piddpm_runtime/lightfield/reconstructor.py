@@ -1,6 +1,7 @@
 """From camera frames to volumes, set up once."""
 
 from dataclasses import dataclass
+from math import prod
 from threading import Lock
 from typing import Any
 
@@ -18,6 +19,7 @@ from piddpm_runtime.lightfield.training import Progress, default_dictionary
 METHODS = {"dilfm": ITERATIONS, "richardson-lucy": 30}  # With their usual iterations.
 MARGIN = 3  # Lenslets solved for beyond each edge, so that light from outside the field does not pile up on it.
 BATCH_VOXELS = 2**22  # Up to four frames are projected together, while they have no more voxels than these.
+MOST_VOXELS = 2**27  # Of one volume. DiLFM needs about 150 bytes for each.
 
 _building = Lock()
 
@@ -58,6 +60,11 @@ class Reconstructor:
         self._projector: Projector | None = None
         self._lenslets = calibration.grid.rows + 2 * MARGIN, calibration.grid.columns + 2 * MARGIN
         check_size(calibration.optics, voxels, self._lenslets)
+        if prod(self.shape) > MOST_VOXELS:
+            raise InputError(
+                f"A volume of {self.shape} has over {MOST_VOXELS:,} voxels. "
+                "Crop the frames, or take fewer depths or fewer voxels a lenslet."
+            )
         if dictionary:
             if method != "dilfm":
                 raise InputError(f"A dictionary belongs to the dilfm method, not to {method}.")
@@ -77,7 +84,7 @@ class Reconstructor:
     @property
     def batch(self) -> int:
         """How many frames are best given at a time."""
-        return int(np.clip(BATCH_VOXELS // np.prod(self.shape), 1, 4))
+        return min(max(BATCH_VOXELS // prod(self.shape), 1), 4)
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
         frames = np.asarray(frames)

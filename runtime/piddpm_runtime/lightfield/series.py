@@ -25,7 +25,7 @@ from piddpm_runtime.lightfield.reading import Frames, Volumes
 from piddpm_runtime.lightfield.reconstructor import Reconstructor
 from piddpm_runtime.parallel import in_order
 
-BUSY_VOXELS = 2**25  # In all threads together, at about 120 bytes each.
+BUSY_VOXELS = 2**25  # In all threads together, at about 150 bytes each.
 CHUNK = 1024
 
 Done = tuple[Sequence[int], np.ndarray]  # Frames' numbers, and their volumes.

@@ -19,7 +19,7 @@ from piddpm_runtime.specimens.drawing import log_uniform
 Progress = Callable[[float], object]  # Takes the share of the work that has just been finished.
 
 EXAMPLES = 48
-MOST_EXAMPLES = 1000
+MOST_SLICES = 10_000  # Of all examples together, which are kept in memory.
 BATCH = 4
 SIDE = 96  # Of an example, in voxels.
 NOISE_DB = (15, 38)  # The range of the frames' PSNR.
@@ -50,8 +50,8 @@ def train(
         noise: Give the frames Poisson and Gaussian noise, each at its own level.
     """
     check_iterations(iterations)
-    if not 1 <= examples <= MOST_EXAMPLES or seed < 0:
-        raise InputError(f"Give 1 to {MOST_EXAMPLES} examples, and a seed of 0 or more.")
+    if not 1 <= examples <= (most := MOST_SLICES // len(voxels.depths_um)) or seed < 0:
+        raise InputError(f"Give 1 to {most} examples for these depths, and a seed of 0 or more.")
     if not all(each.ndim == 3 and np.isfinite(each).all() and each.min() >= 0 < each.max() for each in volumes):
         raise InputError("A training volume must be a stack with some light in it, and no negative or NaN voxel.")
     coding, stride = coding or Coding(), 2 if voxels.per_lenslet < 6 else 3

@@ -59,6 +59,15 @@ def test_a_sparse_rectified_frame_is_left_as_it_is_and_shows_its_offset(optics, 
         np.testing.assert_allclose(calibration.rectify(frame), frame - calibration.dark, atol=1e-3)
 
 
+def test_without_a_white_image_a_wide_frame_shows_a_vignetted_pupil(optics, rng):
+    vignetting = np.outer(*[np.hanning(11)[2:-2]] * 2)
+    plain, dimmed = (rng.poisson(np.tile(50 * white_lenslet(optics) * each, (40, 40))) for each in (1, vignetting))
+    for frame in (plain, rng.normal(0, 3, plain.shape)):
+        assert calibrate(optics, frame, dark=0).response is None
+    response = calibrate(optics, dimmed, dark=0).response[:7, :7]
+    np.testing.assert_allclose(response / response.max(), vignetting, atol=0.02)
+
+
 def test_a_dark_level_above_the_frames_is_lowered_with_a_note(optics, rng):
     frame = 20 + rng.poisson(np.tile(100 * white_lenslet(optics), (12, 12)))
     assert not calibrate(optics, frame, dark=20).notes
