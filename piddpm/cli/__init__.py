@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 from typing import NoReturn
 
-from piddpm.cli import models, restoring, simulating
+from piddpm.cli import doctor, lightfield, models, restoring, simulating, watching
 from piddpm_runtime.errors import InputError
 
 TRAINING = {
@@ -25,7 +25,7 @@ class Parser(argparse.ArgumentParser):
 def parser() -> Parser:
     top = Parser(prog="piddpm", description="Restore fluorescence micrographs. Try `piddpm demo`.")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for group in (restoring, simulating, models):
+    for group in (restoring, watching, doctor, simulating, lightfield, models):
         group.add_commands(commands)
     for name, summary in TRAINING.items():
         commands.add_parser(name, help=summary)
