@@ -18,8 +18,8 @@ import tifffile
 from lightfield_peer import Pyolaf
 from scipy import ndimage
 from skimage.metrics import structural_similarity
-from speed import COMMAND
 from suites import data, fitted, print_header, print_row, run_parts
+from timing import COMMAND
 
 from piddpm_runtime.classical import Operator, richardson_lucy_estimates
 from piddpm_runtime.evaluation import psnr

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 from lightfield_peer import Pyolaf
-from speed import compare, seconds
-from suites import print_header, run_parts
+from suites import run_parts
+from timing import compare, comparison_header, seconds
 
 from piddpm_runtime.lightfield import Optics, Voxels, projector
 from piddpm_runtime.lightfield.sparse import omp
@@ -16,6 +16,7 @@ from piddpm_runtime.lightfield.sparse import omp
 
 def projection() -> None:
     """One voxel to a pixel, as pyolaf has by default. Our PSF's time includes its matrices and an empty cache."""
+    comparison_header()
     optics, voxels, lenslets = Optics(20, 0.4, 1, 600, 100, 2500, 100 / 11), Voxels(-50, 50, 10, 11), 31
     peer, job = Pyolaf(optics, voxels, lenslets), "341 x 341 pixels, 11 a lenslet, 11 depths"
 
@@ -34,6 +35,7 @@ def pursuit() -> None:
     """The dictionaries' own size, and the paper's."""
     from sklearn.linear_model import orthogonal_mp
 
+    comparison_header()
     rng = np.random.default_rng(0)
     for count, sparsity in ((384, 3), (1500, 5)):
         atoms, signals = rng.standard_normal((count, 64), np.float32), rng.standard_normal((5000, 64), np.float32)
@@ -46,5 +48,4 @@ def pursuit() -> None:
 
 
 if __name__ == "__main__":
-    print_header("Job", "Seconds", "Peer", "Seconds", "Times as fast")
     run_parts([projection, pursuit], sys.argv[1:])

@@ -14,11 +14,7 @@ from timing import SCOPE, plane
 
 from piddpm_export import export_whole_sampler
 from piddpm_runtime import Restorer, psf
-from piddpm_runtime.model import Model
-from piddpm_runtime.optics.defects import hot_pixels
-from piddpm_runtime.options import Options
-from piddpm_runtime.plan import Plan
-from piddpm_runtime.survey import Survey
+from piddpm_runtime.inference.model import Model
 
 
 def graph(optics: object, shape: tuple[int, int] | None = None) -> Callable[[np.ndarray], np.ndarray]:
@@ -40,14 +36,14 @@ def difference(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.abs(found - expected).max() / np.ptp(expected))
 
 
-def speed() -> None:
+def graphs() -> None:
     print_header("Frame", "PSF", "Restorer (ms)", "Any size (ms)", "--shape (ms)", "Difference")
     lopsided = psf(replace(SCOPE, aberrations={7: 0.5}))
     for side, name, optics in [*((n, "round", SCOPE) for n in (128, 512, 1024, 2048)), (512, "lopsided", lopsided)]:
         image, repeats = plane(side, side), max(1024 // side, 1)
-        restorer, *graphs = Restorer(optics, threads=1), graph(optics), graph(optics, (side, side))
-        times = [f"{cpu_ms(partial(way, image), repeats):.0f}" for way in (restorer, *graphs)]
-        worst = max(difference(way(image), restorer(image)) for way in graphs)
+        restorer, *exported = Restorer(optics, threads=1), graph(optics), graph(optics, (side, side))
+        times = [f"{cpu_ms(partial(way, image), repeats):.0f}" for way in (restorer, *exported)]
+        worst = max(difference(way(image), restorer(image)) for way in exported)
         print_row(f"{side} x {side}", name, *times, f"{worst:.0e}")
 
 
@@ -55,25 +51,10 @@ def agreement() -> None:
     print_header("Suite", "Images", "Largest difference")
     for suite in ("2d", "real"):
         chosen = cases(suite)
-        graphs = {scope: graph(scope) for scope in {case.scope for case in chosen}}
-        found = [difference(graphs[case.scope](case.image), Restorer(case.scope)(case.image)) for case in chosen]
+        exported = {scope: graph(scope) for scope in {case.scope for case in chosen}}
+        found = [difference(exported[case.scope](case.image), Restorer(case.scope)(case.image)) for case in chosen]
         print_row(suite, len(chosen), f"{max(found):.0e}")
 
 
-def survey() -> None:
-    """All that a frame costs `Restorer` outside the loop."""
-
-    def prepare(image: np.ndarray) -> None:
-        plan, counts = Plan(Survey(image[None], options), SCOPE), image.astype(np.float32)
-        plan.defects.clipped(image), hot_pixels(counts, plan.psf, plan.calibration), plan.calibration.reaching(counts)
-
-    options = Options(threads=1)
-    print_header("Frame", "Survey, plan and defects (ms)", "Whole frame (ms)")
-    for side in (128, 512):
-        image = plane(side, side).round().astype(np.uint16)
-        whole = cpu_ms(partial(Restorer(SCOPE, threads=1), image), 3)
-        print_row(f"{side} x {side}", f"{cpu_ms(partial(prepare, image), 100):.2f}", f"{whole:.0f}")
-
-
 if __name__ == "__main__":
-    run_parts((speed, agreement, survey), sys.argv[1:])
+    run_parts((graphs, agreement), sys.argv[1:])

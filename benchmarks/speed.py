@@ -168,5 +168,6 @@ if __name__ == "__main__":
     import one_graph
 
     logging.getLogger("piddpm").setLevel(logging.ERROR)
-    others = [live.frames, interfaces.jobs, interfaces.hand_over, one_graph.speed, lightfield_speed.light_field]
+    others = [live.frames, interfaces.jobs, interfaces.hand_over, one_graph.graphs]
+    others += [lightfield_speed.projection, lightfield_speed.pursuit]
     run_parts([planes, stacks, extras, command_line, *others, training, paper_size], sys.argv[1:])

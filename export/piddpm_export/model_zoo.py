@@ -11,11 +11,11 @@ import yaml
 from piddpm_export.tracing import OPSET
 from piddpm_export.whole_sampler import TOLERANCE, export_whole_sampler, simulated_frame
 from piddpm_runtime import Microscope, Restorer, __version__
-from piddpm_runtime.devices import DEVICES, onnxruntime
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.inference.devices import DEVICES, onnxruntime
+from piddpm_runtime.inference.model import Model
+from piddpm_runtime.inference.whole_sampler import FRAME, BuiltIn
 from piddpm_runtime.io.files import atomic, refuse_existing
-from piddpm_runtime.model import Model
-from piddpm_runtime.whole_sampler import FRAME, BuiltIn
 
 TEST_SHAPE = (128, 128)
 SMALLEST_SIDE = 32  # That a program is told to send. The noise is measured badly on less.

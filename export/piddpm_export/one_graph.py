@@ -12,14 +12,14 @@ import onnxscript.optimizer
 from piddpm_export.tracing import Graph, Traced, traced
 from piddpm_runtime import __version__
 from piddpm_runtime.diffusion.contract import INPUTS, Network
+from piddpm_runtime.engine.methods import Layers
+from piddpm_runtime.engine.methods.planes import Diffusion
+from piddpm_runtime.engine.plan import Plan
+from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.methods import Layers
-from piddpm_runtime.methods.planes import Diffusion
+from piddpm_runtime.inference.whole_sampler import CONTEXT, CONTEXT_VALUES, FRAME, NO_CONTEXT, BuiltIn
 from piddpm_runtime.options import Options
-from piddpm_runtime.plan import Plan
-from piddpm_runtime.survey import Survey
 from piddpm_runtime.tiling import Region, Tile
-from piddpm_runtime.whole_sampler import CONTEXT, CONTEXT_VALUES, FRAME, NO_CONTEXT, BuiltIn
 
 MOST_PASSES = 400  # Each is a copy of the network's nodes, and onnxruntime is slow to load a larger graph.
 

@@ -9,12 +9,12 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from piddpm.networks.unet import UNet
-from piddpm_export.weights import load_network
+from piddpm.networks.weights import load_network
 from piddpm_runtime.diffusion.contract import INPUTS, OUTPUTS, ModelSpec
 from piddpm_runtime.diffusion.observation import OPTICS_FEATURES
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.inference.model import Model
 from piddpm_runtime.io.files import atomic, refuse_existing
-from piddpm_runtime.model import Model
 
 TOLERANCE = 1e-3  # Of each output's largest value.
 CHECKED_SHAPES = [(1, 64, 64), (3, 37, 90), (1, 1, 9)]  # None is the traced shape.

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 
 from piddpm_export.one_graph import one_graph
 from piddpm_runtime import Camera, Microscope, Restorer
+from piddpm_runtime.engine.layout import Optics, kernel_for
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.inference.model import Model
+from piddpm_runtime.inference.whole_sampler import FRAME, SMALLEST_SIDE, BuiltIn
 from piddpm_runtime.io.files import atomic, refuse_existing
-from piddpm_runtime.layout import Optics, kernel_for
-from piddpm_runtime.model import Model
 from piddpm_runtime.optics.blur import Blur
 from piddpm_runtime.options import Options
 from piddpm_runtime.specimens import specimen
-from piddpm_runtime.whole_sampler import FRAME, SMALLEST_SIDE, BuiltIn
 
 TOLERANCE = 1e-3  # Of the result's range.
 LARGEST_SIDE = 8192

@@ -77,7 +77,7 @@ def request(arguments: Namespace) -> "Request":
 
 
 def device(asked: "Request") -> str:
-    from piddpm_runtime.model import working_device
+    from piddpm_runtime.inference.model import working_device
 
     return working_device(asked.options.device) if asked.options.method == "pi-ddpm" else "cpu"
 

@@ -86,7 +86,7 @@ def _add_volume(command: ArgumentParser) -> None:
 def _reconstruct(arguments: Namespace) -> None:
     from tqdm import tqdm
 
-    from piddpm_runtime.cluster import connect
+    from piddpm_runtime.engine.cluster import connect
     from piddpm_runtime.lightfield import Dictionary, Optics, Reconstructor, Voxels, pictures, reading, series
     from piddpm_runtime.options import Options
 

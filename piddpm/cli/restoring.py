@@ -29,7 +29,7 @@ def add_commands(commands: Any) -> None:
 def _restore(arguments: Namespace) -> int:
     from tqdm import tqdm
 
-    from piddpm_runtime.cluster import connect
+    from piddpm_runtime.engine.cluster import connect
     from piddpm_runtime.files.batch import pair_with_results, restore_files
 
     request = flags.request(arguments)

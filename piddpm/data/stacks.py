@@ -10,6 +10,7 @@ from piddpm.data.example import SliceExample, as_fields
 from piddpm.data.microscopes import Conditions, central, happens
 from piddpm.data.objects import Objects
 from piddpm.data.simulation import Pool
+from piddpm_runtime.engine.survey import Survey, spread_over
 from piddpm_runtime.optics.calibration import Calibration
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.options import Options
@@ -18,7 +19,6 @@ from piddpm_runtime.specimens.volumes import Space, draped, volume
 from piddpm_runtime.stacks.blur import StackBlur, ring_transfer, stack_psf
 from piddpm_runtime.stacks.observation import neighbourhood
 from piddpm_runtime.stacks.solver import Solution, StackSolver
-from piddpm_runtime.survey import Survey, spread_over
 
 DEEPEST = 48  # Slices. The physics is solved before the network sees it, so deeper stacks look no different.
 OUTSIDE = 12  # Slices of specimen beyond each end, and pixels beyond each side, in the stacks that have any.
@@ -106,7 +106,7 @@ class StackSimulation:
         camera = Camera(offset=0, read_noise=log_uniform(rng, *self.conditions.read_noise))
         stack = camera.expose(gain * blurred + photons * log_uniform(rng, 0.003, 0.3), rng)
         survey = Survey(stack[spread_over(slices, stack[0].size)], Options())
-        solver = StackSolver(instrument.psf, slices, survey, instrument.told)
+        solver = StackSolver(instrument.psf, slices, survey.spectrum, survey.noise_variance, instrument.told)
         solution, truth = solver(stack, self.iterations), gain * specimen[blur.inside, *view]
         # An even glow cannot be told from the background, and the runtime adds it back afterwards.
         truth = truth - np.float32(np.quantile(truth[:, ::4, ::4], 0.02))

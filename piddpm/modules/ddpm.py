@@ -15,8 +15,8 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from piddpm.data.example import AnyExample
 from piddpm.metrics import psnr, scores
 from piddpm.networks.unet import UNet
+from piddpm.networks.weights import load_network
 from piddpm.optimiser import ConvolutionMuon
-from piddpm_export.weights import load_network
 from piddpm_runtime.arrays import constant
 from piddpm_runtime.diffusion.contract import ModelSpec, Sampling
 from piddpm_runtime.diffusion.loop import draws

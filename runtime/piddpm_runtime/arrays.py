@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from array_api_compat import array_namespace, device, is_numpy_array
 
+from piddpm_runtime.errors import InputError
+
 Array: TypeAlias = Any  # A numpy array, a torch tensor, or a `Symbolic` array.
 
 TINY = 1e-20  # Keeps 0/0 finite, and lies far below any measured value.
@@ -56,3 +58,14 @@ def counting(length: Any) -> Array:
 def take(table: Array, places: Array, axis: int = 0) -> Array:
     """`np.take`, which by itself would not notice symbolic places in a plain table."""
     return np.take(np.asarray(table, like=places) if isinstance(places, Symbolic) else table, places, axis)  # type: ignore[call-overload]
+
+
+def finite(image: np.ndarray) -> np.ndarray:
+    """The image as float32. A pixel that is not a number would spread over its whole tile."""
+    if isinstance(image, Symbolic):
+        return image
+    with np.errstate(over="ignore"):
+        single = np.asarray(image, np.float32)
+    if image.dtype.kind == "f" and not np.isfinite([single.min(), single.max()]).all():
+        raise InputError("The image has pixels that are NaN or infinite. Replace them, or crop them away.")
+    return single

@@ -19,9 +19,9 @@ class Operator(Protocol):
     def adjoint(self, image: np.ndarray, /) -> np.ndarray: ...
 
 
-def richardson_lucy(image: np.ndarray, blur: Operator, iterations: int, *, accelerated: bool = False) -> np.ndarray:
+def richardson_lucy(image: np.ndarray, blur: Operator, iterations: int) -> np.ndarray:
     """The Poisson maximum-likelihood estimate after some iterations. Negative counts are taken as zero."""
-    return next(islice(richardson_lucy_estimates(image, blur, accelerated=accelerated), iterations - 1, None))
+    return next(islice(richardson_lucy_estimates(image, blur), iterations - 1, None))
 
 
 def richardson_lucy_estimates(image: np.ndarray, blur: Operator, *, accelerated: bool = False) -> Iterator[np.ndarray]:

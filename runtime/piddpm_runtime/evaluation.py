@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from piddpm_runtime.arrays import finite
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import whole
 from piddpm_runtime.files.batch import images_in
 from piddpm_runtime.io.files import atomic, image_name
 from piddpm_runtime.io.readers import open_image
-from piddpm_runtime.survey import finite
 
 SCALE_WEIGHTS = np.array([0.0448, 0.2856, 0.3001, 0.2363, 0.1333])  # Wang, Simoncelli and Bovik (2003).
 MS_SSIM_SIDE = 176  # Five scales of an 11-pixel window.

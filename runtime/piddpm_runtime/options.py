@@ -6,9 +6,9 @@ from pathlib import Path
 
 from piddpm_runtime.diffusion.contract import ModelSpec, Sampling
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.model import Model, is_shipped, load_model
+from piddpm_runtime.inference.model import Model, is_shipped, load_model
+from piddpm_runtime.inference.whole_sampler import BuiltIn
 from piddpm_runtime.optics.camera import Camera
-from piddpm_runtime.whole_sampler import BuiltIn
 
 METHODS = ("pi-ddpm", "richardson-lucy", "wiener")
 PRESETS = ("live", "standard", "best")

@@ -11,16 +11,16 @@ import numpy as np
 from array_api_compat import is_dask_array
 from numpy.typing import ArrayLike
 
+from piddpm_runtime.engine.layout import Layout, Optics, optics_to_use, why_not_3d
+from piddpm_runtime.engine.plan import Plan
+from piddpm_runtime.engine.survey import Survey, stacked, surveyed_planes
+from piddpm_runtime.engine.workers import restore_array
 from piddpm_runtime.errors import Cancelled, InputError
-from piddpm_runtime.layout import Layout, Optics, optics_to_use, why_not_3d
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.options import Options
 from piddpm_runtime.parallel import one_blas_thread
-from piddpm_runtime.plan import Plan
-from piddpm_runtime.survey import Survey, stacked, surveyed_planes
 from piddpm_runtime.trust.checks import Checks, check
-from piddpm_runtime.workers import restore_array
 
 log = logging.getLogger("piddpm")
 
@@ -87,7 +87,7 @@ class Restorer:
         slices = self._slices(pixels.shape)
         make_plan = partial(_plan, self.options, self.optics, slices)
         if is_dask_array(pixels):
-            from piddpm_runtime.lazy import lazy_layers
+            from piddpm_runtime.engine.lazy import lazy_layers
 
             layers = lazy_layers(pixels, Layout.of(self.options, self.optics, slices), self.options, make_plan)
         else:

@@ -5,12 +5,12 @@ from math import inf
 import numpy as np
 from numpy.typing import ArrayLike
 
+from piddpm_runtime.arrays import finite
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.optics.blur import Blur
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.optics.psf import psf
-from piddpm_runtime.survey import finite
 
 MOST_PHOTONS = 1e9
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 import torch
 
+from piddpm.networks.weights import load_network
 from piddpm_export import onnx_file
-from piddpm_export.weights import load_network
 from piddpm_runtime.diffusion.contract import OPTIONAL, ModelSpec
-from piddpm_runtime.model import SHIPPED, Model
+from piddpm_runtime.inference.model import SHIPPED, Model
 
 
 @pytest.mark.parametrize("file", sorted(SHIPPED.glob("*.onnx")), ids=lambda file: file.stem)

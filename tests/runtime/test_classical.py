@@ -1,9 +1,11 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 from skimage import restoration
 
 from piddpm_runtime import psf, restore
-from piddpm_runtime.classical import richardson_lucy, wiener
+from piddpm_runtime.classical import richardson_lucy, richardson_lucy_estimates, wiener
 from piddpm_runtime.evaluation import psnr
 from piddpm_runtime.optics.blur import Blur
 
@@ -20,7 +22,8 @@ def test_acceleration_reaches_a_better_fit_in_as_many_iterations(filaments, scop
     blur = Blur(psf(scope), (128, 128))
     image = blur(filaments[1] - 100)
     plain, fast = (
-        np.square(blur(richardson_lucy(image, blur, 15, accelerated=a)) - image).sum() for a in (False, True)
+        np.square(blur(next(islice(richardson_lucy_estimates(image, blur, accelerated=a), 14, None))) - image).sum()
+        for a in (False, True)
     )
     assert fast < plain / 3
 

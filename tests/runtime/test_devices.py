@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import onnxruntime
 import pytest
 
-from piddpm_runtime import InputError, devices, doctor, model
-from piddpm_runtime.devices import DEVICES, working_device
+from piddpm_runtime import InputError, doctor
+from piddpm_runtime.inference import devices, model
+from piddpm_runtime.inference.devices import DEVICES, working_device
 
 
 @pytest.fixture

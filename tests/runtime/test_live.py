@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from piddpm_runtime import Cancelled, Restorer, layout, model
+from piddpm_runtime import Cancelled, Restorer
 from piddpm_runtime.diffusion import observation
+from piddpm_runtime.engine import layout
+from piddpm_runtime.inference import model
 
 
 def test_later_frames_repeat_no_set_up(filaments, scope, rng, monkeypatch):

@@ -8,7 +8,7 @@ import tifffile
 from scipy import ndimage
 
 from piddpm_runtime import Camera, InputError, psf, restore, simulate
-from piddpm_runtime.model import Model, working_device
+from piddpm_runtime.inference.model import Model, working_device
 from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.optics.blur import Blur
 from piddpm_runtime.specimens import specimen

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from piddpm_runtime import Camera, InputError, Microscope, Restorer, psf, restore, simulate
 from piddpm_runtime.evaluation import psnr
-from piddpm_runtime.model import SHIPPED, Model
+from piddpm_runtime.inference.model import SHIPPED, Model
 from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.optics.blur import Blur
 from piddpm_runtime.specimens import specimen

@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 
 from piddpm.networks.unet import UNet
+from piddpm.networks.weights import load_network
 from piddpm.training import run
-from piddpm_export.weights import load_network
 from piddpm_runtime import psf, restore
 from piddpm_runtime.diffusion.loop import reverse_loop
 from piddpm_runtime.diffusion.noise import positional_noise

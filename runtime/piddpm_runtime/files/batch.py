@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
-from piddpm_runtime.cluster import Cluster
+from piddpm_runtime.engine.cluster import Cluster
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.records import Record, companions
 from piddpm_runtime.files.request import TIFF_SUFFIXES, Request, is_store

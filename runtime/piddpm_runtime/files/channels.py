@@ -1,6 +1,6 @@
 """A channel's optics: flags beat the file's metadata, and metadata beats an estimate from the image."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +90,15 @@ class ChannelOptics:
             return self.microscope()
         spacing = (self.values.get("z_step_um"), self.values.get("pixel_um"))
         return read_psf(Path(self.values["psf"]), *spacing, ndim)
+
+    def claimed(self, built_in: Microscope | np.ndarray) -> Microscope | np.ndarray:
+        """The stated optics, with a whole sampler's own filling any gaps. A plan refuses any that differ from those."""
+        if isinstance(built_in, Microscope):
+            self.set({name: value for name, value in asdict(built_in).items() if name not in self.values}, "model")
+            return self.stated()
+        # A measured PSF beats metadata here too.
+        typed = any(self.sources.get(name) == "flag" for name in ("psf", "na", "emission_nm"))
+        return self.stated() if typed else built_in
 
     def resolve(self, spectrum: Spectrum, stack: bool = False) -> Microscope | np.ndarray:
         """The optics to restore with, once they have been held against the image."""

@@ -1,6 +1,6 @@
 """The optics that a user types, as flags or in a YAML file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -80,8 +80,8 @@ def _parse(flag: Flag, texts: list[str], where: str, folder: Path = Path()) -> t
     return tuple((folder / value).absolute() for value in values) if flag.parse is Path else values
 
 
-def _from_yaml(path: Path) -> Given:
-    """Keys are the flags' names or `Microscope`'s. Values stay text until parsed, so YAML cannot retype them."""
+def yaml_lines(path: Path) -> Iterator[tuple[str, list[str], str]]:
+    """Each key, its values, and its place in words. Values stay text, so that YAML cannot retype them."""
     import yaml
 
     try:
@@ -90,12 +90,21 @@ def _from_yaml(path: Path) -> Given:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(document, yaml.MappingNode):
         raise InputError(f"{path} must hold lines such as `na: 1.4`.")
-    given: Given = {}
     for key, value in document.value:
-        where = f"{key.value} in {path}, line {key.start_mark.line + 1},"
-        flag = _flag_named(str(key.value), where)
+        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        yield (
+            str(key.value),
+            [str(item.value) for item in items],
+            f"{key.value} in {path}, line {key.start_mark.line + 1},",
+        )
+
+
+def _from_yaml(path: Path) -> Given:
+    """Keys are the flags' names or `Microscope`'s."""
+    given: Given = {}
+    for key, texts, where in yaml_lines(path):
+        flag = _flag_named(key, where)
         if flag.field in given:
             raise InputError(f"{where} is given a second time.")
-        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
-        given[flag.field] = _parse(flag, [str(item.value) for item in items], where, path.parent)
+        given[flag.field] = _parse(flag, texts, where, path.parent)
     return given

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from piddpm_runtime import __version__
+from piddpm_runtime.engine.layout import largest_tile, why_not_3d
+from piddpm_runtime.engine.plan import Plan
+from piddpm_runtime.engine.survey import PIXELS, Survey, middle, spread_over, stacked
 from piddpm_runtime.files.axes import View, frame_indices
 from piddpm_runtime.files.channels import ChannelOptics, channel_optics
 from piddpm_runtime.files.request import Request
 from piddpm_runtime.io.ome_tiff import Blank
 from piddpm_runtime.io.scene import Channel, Scene
-from piddpm_runtime.layout import largest_tile, why_not_3d
 from piddpm_runtime.options import Options
-from piddpm_runtime.plan import Plan
 from piddpm_runtime.stacks.blur import MOST_SLICES
-from piddpm_runtime.survey import PIXELS, Survey, middle, spread_over, stacked
 from piddpm_runtime.trust.checks import check
 from piddpm_runtime.trust.report import Section
 
@@ -36,8 +36,10 @@ class PreparedChannel:
         return bool(self.plan and self.plan.layout.slices)
 
     def record(self) -> dict[str, Any]:
-        found = {"noise": asdict(self.plan.calibration), "settings": self.plan.method.settings()} if self.plan else {}
-        found |= {"band_factor": self.plan.band_factor} if self.plan and self.plan.band_step else {}
+        found: dict[str, Any] = {}
+        if self.plan:
+            found = {"noise": asdict(self.plan.calibration), "settings": self.plan.method.settings()}
+            found |= {"band_factor": self.plan.band_factor} if self.plan.band_step else {}
         found |= {"checks": self.section.checks.summary()} if self.section else {}
         return {"input_channel": self.index, "optics": self.optics.record(), **found, "notes": self.optics.notes}
 
@@ -69,7 +71,7 @@ def _prepare_channel(scene: Scene, index: int, optics: ChannelOptics, request: R
         return PreparedChannel(index, optics, None)
     survey, slices = survey_channel(scene, index, optics, request.options), scene.size("Z")
     built_in = request.options.built_in
-    resolved = built_in.for_channel(optics) if built_in else optics.resolve(survey.spectrum, stack=slices > 1)
+    resolved = optics.claimed(built_in.optics) if built_in else optics.resolve(survey.spectrum, stack=slices > 1)
     if survey.saturated_pixels > 3:
         percent = 100 * survey.saturated_pixels / survey.planes.size
         optics.notes.append(f"{percent:.2g}% of the pixels are saturated, and cannot be restored.")

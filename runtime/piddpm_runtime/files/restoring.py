@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime import __version__, workers
-from piddpm_runtime.cluster import Cluster
+from piddpm_runtime import __version__
+from piddpm_runtime.engine import workers
+from piddpm_runtime.engine.cluster import Cluster
+from piddpm_runtime.engine.workers import Frame
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import View, frame_indices, labelled
 from piddpm_runtime.files.preparing import PreparedChannel, prepare, result_scene, scene_tile
@@ -26,7 +28,6 @@ from piddpm_runtime.optics.binning import repeated
 from piddpm_runtime.parallel import one_blas_thread
 from piddpm_runtime.tiling import Tile, core_sizes
 from piddpm_runtime.trust.report import write_report
-from piddpm_runtime.workers import Frame
 
 Progress = Callable[[float], object]  # Takes the share of the file that has just been finished.
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from piddpm_runtime.arrays import finite
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.survey import finite
 
 Series = Sequence[np.ndarray] | np.ndarray  # Volumes by time. A zarr array or a memory map also fits.
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from piddpm_runtime.arrays import finite
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.lightfield import archive
 from piddpm_runtime.lightfield.grid import Grid, aligned_grid, find_grid
 from piddpm_runtime.lightfield.optics import Optics
 from piddpm_runtime.lightfield.psf import white_lenslet
-from piddpm_runtime.survey import finite
 
 WIDE = 32  # Lenslets a side. In a narrower field, too much of the steep light leaves by the edges.
 UNLIKE = 0.2  # The mean difference between two lenslets' images, as a share of their light.

@@ -6,9 +6,9 @@ from math import floor, isfinite
 from pathlib import Path
 
 import numpy as np
-import yaml
 
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.files.given import yaml_lines
 from piddpm_runtime.optics import microscope
 
 LIMITS = {
@@ -65,26 +65,18 @@ class Optics:
     @classmethod
     def load(cls, path: Path | str) -> "Optics":
         """From a YAML file with one line for each field."""
-        try:
-            document = yaml.compose(Path(path).read_bytes(), yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
         names, values = [field.name for field in fields(cls)], {}
-        if not isinstance(document, yaml.MappingNode):
-            raise InputError(f"{path} must hold lines such as `na: 1.2`, for {', '.join(names)}.")
-        for key, value in document.value:
-            name = str(key.value).strip().lower().replace("-", "_")
-            where = f"{key.value} in {path}, line {key.start_mark.line + 1},"
+        for key, texts, where in yaml_lines(Path(path)):
+            name = key.strip().lower().replace("-", "_")
             if name not in names:
                 nearest = get_close_matches(name, names, 1) or names
                 raise InputError(f"{where} is not a light-field value. Use {', '.join(nearest)}.")
             if name in values:
                 raise InputError(f"{where} is given a second time.")
             try:
-                values[name] = float(value.value)
-            except (TypeError, ValueError):
-                typed = repr(value.value) if isinstance(value.value, str) else "a list"
-                raise InputError(f"{where} needs a plain number, such as 1.5, not {typed}.") from None
+                (values[name],) = map(float, texts)
+            except ValueError:
+                raise InputError(f"{where} needs a plain number, such as 1.5, not {','.join(texts)!r}.") from None
         if missing := [name for name in names if name not in values]:
             raise InputError(f"{path} lacks {', '.join(missing)}.")
         try:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from piddpm_runtime.arrays import finite
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import View, frame_indices
 from piddpm_runtime.files.batch import images_in
@@ -18,7 +19,6 @@ from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.lightfield.calibration import Calibration, calibrate
 from piddpm_runtime.lightfield.optics import Optics, Voxels
 from piddpm_runtime.optics.calibration import darkest_level
-from piddpm_runtime.survey import finite
 
 AVERAGED = 32  # Frames, spread over a series, that stand for all.
 MOST_VOXELS = 2**28  # Of a training volume, before and after it is resampled.

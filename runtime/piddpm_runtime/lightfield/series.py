@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from piddpm_runtime import __version__
-from piddpm_runtime.cluster import Cluster
+from piddpm_runtime.engine.cluster import Cluster
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.batch import pair_with_results
 from piddpm_runtime.files.request import is_store

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage, spatial
 
+from piddpm_runtime.arrays import finite
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.optics.defects import find_defects
 from piddpm_runtime.optics.measured import background, spot_centre
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.optics.psf import psf
-from piddpm_runtime.survey import finite
 
 RADIUS = 10  # Of the PSF, in lateral half-maximum widths, where the beads leave room.
 LEAST_RADIUS = 2.5

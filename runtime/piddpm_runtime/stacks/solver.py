@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piddpm_runtime.optics.blind import FREQUENCIES
+from piddpm_runtime.optics.blind import FREQUENCIES, Spectrum
 from piddpm_runtime.parallel import for_each
 from piddpm_runtime.stacks.blur import BEYOND, StackBlur, ring_transfer
 from piddpm_runtime.stacks.rings import RING_EDGES, ring_frequencies, rings_for
-from piddpm_runtime.survey import Survey
 
 # Stored models depend on these numbers: changing one needs a new model format version.
 RELAXATION = 1.65
@@ -40,7 +39,13 @@ class StackSolver:
     """
 
     def __init__(
-        self, psf: np.ndarray, slices: int, survey: Survey, transfer: np.ndarray | None = None, jitter: float = 0
+        self,
+        psf: np.ndarray,
+        slices: int,
+        spectrum: Spectrum,
+        noise_variance: float,
+        transfer: np.ndarray | None = None,
+        jitter: float = 0,
     ) -> None:
         """`jitter` is the share of a slice's signal by which an unsteady stage or lamp may make it wrong."""
         transfer = ring_transfer(psf) if transfer is None else transfer
@@ -50,11 +55,11 @@ class StackSolver:
         ring = np.searchsorted(RING_EDGES, frequency)
         response = transfer[ring] * self.blur.matrices[ring].max() / transfer[ring].max()
 
-        variance = max(survey.noise_variance, 1e-30)
-        snr = np.clip(np.interp(frequency, FREQUENCIES, survey.spectrum.power) / variance - 1, 0.1, 1e5)
+        variance = max(noise_variance, 1e-30)
+        snr = np.clip(np.interp(frequency, FREQUENCIES, spectrum.power) / variance - 1, 0.1, 1e5)
         smoothness = SMOOTHNESS * snr**-POWER
         # Haze is so bright that a small error in it would come out as stripes along z, so it counts as more noise.
-        trust = 1 / (1 + jitter**2 * np.interp(ring_frequencies(), FREQUENCIES, survey.spectrum.power) / variance)
+        trust = 1 / (1 + jitter**2 * np.interp(ring_frequencies(), FREQUENCIES, spectrum.power) / variance)
         self._factorise(smoothness * response.sum() ** 2, COUPLING * smoothness**0.5 * response.sum() ** 2, trust)
         self.threshold = float(THRESHOLD * self.noise_gain * variance**0.5)
         depth = np.log(response.sum() / response.max())  # Of the focus, in slices.

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from piddpm_runtime.methods import Layers
-from piddpm_runtime.methods.base import Sampled
+from piddpm_runtime.arrays import finite
+from piddpm_runtime.engine.methods import Layers
+from piddpm_runtime.engine.methods.base import Sampled
+from piddpm_runtime.engine.plan import Plan
+from piddpm_runtime.engine.survey import Survey, middle, surveyed_planes
+from piddpm_runtime.engine.workers import restore_array
 from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.optics.defects import fill_in
 from piddpm_runtime.optics.microscope import Microscope
-from piddpm_runtime.plan import Plan
-from piddpm_runtime.survey import Survey, finite, middle, surveyed_planes
 from piddpm_runtime.trust import fit
 from piddpm_runtime.trust.resolution import limiting_frequency, ring_correlation, ring_products
-from piddpm_runtime.workers import restore_array
 
 PLANE_SIDE, STACK_SIDE = 1024, 320  # Of the central part that is checked.
 HALVED_SIDE = 512

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import fft, ndimage
 
+from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.optics.blur import Blur
-from piddpm_runtime.plan import Plan
 from piddpm_runtime.stacks.blur import StackBlur, ring_transfer
 from piddpm_runtime.trust.resolution import FREQUENCIES, ring_products
 

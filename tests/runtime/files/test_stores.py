@@ -9,10 +9,10 @@ import tifffile
 import zarr
 from distributed import Client
 
+from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.io import ome_tiff, ome_zarr
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Channel, Scene
-from piddpm_runtime.plan import Plan
 
 CHANNEL = Channel("GFP", (0, 255, 0), "widefield", {"na": 1.2, "emission_nm": 520})
 FLAGS = ("--na", "1.2", "--emission", "520", "--tile", "64")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from piddpm_runtime import Microscope, simulate
+from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.optics.band import FACTORS
 from piddpm_runtime.options import Options
 from piddpm_runtime.specimens import specimen
-from piddpm_runtime.survey import Survey
 
 STATED = Microscope(1.3, 520, 0.06)
 

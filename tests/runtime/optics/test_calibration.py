@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from piddpm_runtime import Camera, Microscope, simulate
+from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.optics.calibration import calibrate
 from piddpm_runtime.optics.defects import find_defects
 from piddpm_runtime.options import Options
 from piddpm_runtime.specimens import specimen
-from piddpm_runtime.survey import Survey
 
 
 def test_a_camera_has_poisson_and_read_noise(rng):

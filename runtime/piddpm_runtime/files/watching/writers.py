@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from piddpm_runtime.engine.survey import middle
 from piddpm_runtime.io.scene import Scene
-from piddpm_runtime.survey import middle
 
 STRIP_ROWS, STRIP_COLUMNS = 1024, 256  # The part of the first plane that is looked at.
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from piddpm_runtime.engine.plan import Plan
+from piddpm_runtime.engine.workers import restore_array
 from piddpm_runtime.errors import Cancelled, InputError
 from piddpm_runtime.files.given import Given, given_values
 from piddpm_runtime.files.preparing import PreparedChannel, prepare, result_scene, survey_channel
@@ -21,8 +23,6 @@ from piddpm_runtime.io.scene import Channel, Scene
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.options import Options
 from piddpm_runtime.parallel import one_blas_thread
-from piddpm_runtime.plan import Plan
-from piddpm_runtime.workers import restore_array
 
 log = logging.getLogger("piddpm")
 

@@ -14,7 +14,7 @@ from piddpm_runtime.errors import InputError
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read when onnxruntime is imported.
 import onnxruntime
 
-SHIPPED = Path(__file__).parent / "models"
+SHIPPED = Path(__file__).parents[1] / "models"
 TOLERANCE = 1e-3  # Of the largest output, between a device and the CPU.
 
 

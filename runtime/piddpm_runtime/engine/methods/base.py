@@ -13,9 +13,9 @@ from piddpm_runtime.diffusion.contract import Network
 from piddpm_runtime.diffusion.loop import draws
 from piddpm_runtime.diffusion.noise import positional_noise
 from piddpm_runtime.diffusion.observation import Observation
-from piddpm_runtime.layout import Layout
-from piddpm_runtime.model import load_model
-from piddpm_runtime.survey import Survey
+from piddpm_runtime.engine.layout import Layout
+from piddpm_runtime.engine.survey import Survey
+from piddpm_runtime.inference.model import load_model
 from piddpm_runtime.tiling import Region
 
 Layers = dict[str, np.ndarray]  # By the names in `Options.layers`, all on the result's grid.

@@ -10,10 +10,10 @@ from threading import Lock
 
 import numpy as np
 
-from piddpm_runtime.devices import SHIPPED, open_session, working_device
 from piddpm_runtime.diffusion.contract import INPUTS, ModelSpec
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.whole_sampler import BuiltIn
+from piddpm_runtime.inference.devices import SHIPPED, open_session, working_device
+from piddpm_runtime.inference.whole_sampler import BuiltIn
 
 OUT_OF_MEMORY = re.compile("failed to allocate|bad.alloc|out of memory|E_OUTOFMEMORY", re.IGNORECASE)
 

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime.arrays import surely
-from piddpm_runtime.layout import Layout, Optics, kernel_for, optics_to_use, widened_kernel
-from piddpm_runtime.methods import Layers, method_for
+from piddpm_runtime.arrays import finite, surely
+from piddpm_runtime.engine.layout import Layout, Optics, kernel_for, optics_to_use, widened_kernel
+from piddpm_runtime.engine.methods import Layers, method_for
+from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.optics.band import FACTORS
 from piddpm_runtime.optics.binning import repeated
 from piddpm_runtime.optics.defects import fill_in, hot_pixels
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.stacks.blur import is_hazy
 from piddpm_runtime.stacks.flicker import patch_means, slice_gains
-from piddpm_runtime.survey import Survey, finite
 from piddpm_runtime.tiling import Region, Tile
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from piddpm_runtime.arrays import Symbolic
 from piddpm_runtime.classical import wiener, wiener_balance
 from piddpm_runtime.diffusion.observation import Filters, observe
-from piddpm_runtime.layout import Layout
-from piddpm_runtime.methods.base import Iterated, Layers, Method, Sampled
-from piddpm_runtime.survey import Survey
+from piddpm_runtime.engine.layout import Layout
+from piddpm_runtime.engine.methods.base import Iterated, Layers, Method, Sampled
+from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.tiling import Region
 
 

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from piddpm.networks.unet import UNet
 from piddpm_runtime.diffusion.contract import ModelSpec
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.model import Model
+from piddpm_runtime.inference.model import Model
 
 
 def load_network(source: str | Path) -> tuple[UNet, ModelSpec]:

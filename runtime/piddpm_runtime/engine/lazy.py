@@ -8,11 +8,11 @@ import dask
 import dask.array as da
 import numpy as np
 
-from piddpm_runtime.layout import Layout
+from piddpm_runtime.engine.layout import Layout
+from piddpm_runtime.engine.plan import Plan
+from piddpm_runtime.engine.survey import surveyed_planes
 from piddpm_runtime.options import Options
-from piddpm_runtime.plan import Plan
 from piddpm_runtime.stacks.flicker import patch_means
-from piddpm_runtime.survey import surveyed_planes
 from piddpm_runtime.tiling import Tile
 
 

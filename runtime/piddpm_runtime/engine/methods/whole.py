@@ -4,13 +4,13 @@ from dataclasses import asdict
 
 import numpy as np
 
-from piddpm_runtime.layout import Layout
-from piddpm_runtime.methods.base import Layers, Sampled
-from piddpm_runtime.model import load_model
+from piddpm_runtime.engine.layout import Layout
+from piddpm_runtime.engine.methods.base import Layers, Sampled
+from piddpm_runtime.engine.survey import Survey
+from piddpm_runtime.inference.model import load_model
+from piddpm_runtime.inference.whole_sampler import CONTEXT, CONTEXT_VALUES, FRAME
 from piddpm_runtime.optics.microscope import Microscope
-from piddpm_runtime.survey import Survey
 from piddpm_runtime.tiling import Region
-from piddpm_runtime.whole_sampler import CONTEXT, CONTEXT_VALUES, FRAME
 
 
 class WholeSampler(Sampled):

@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
+from piddpm_runtime.engine.plan import Plan
+from piddpm_runtime.engine.workers import Frame, Progress, pixel_count
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.plan import Plan
 from piddpm_runtime.tiling import Tile
-from piddpm_runtime.workers import Frame, Progress, pixel_count
 
 QUEUED = 2048  # Tasks at the scheduler at a time.
 CONNECT_SECONDS = 10

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime.arrays import Symbolic, surely
-from piddpm_runtime.errors import InputError
+from piddpm_runtime.arrays import finite, surely
 from piddpm_runtime.optics.band import band_step
 from piddpm_runtime.optics.blind import Spectrum
 from piddpm_runtime.optics.calibration import Calibration, calibrate
@@ -41,17 +40,6 @@ def surveyed_planes(image: Any) -> list[Any]:
 def stacked(planes: list[np.ndarray]) -> np.ndarray:
     """A single plane, which may be very large, is not copied."""
     return np.stack(planes) if len(planes) > 1 else planes[0][None]
-
-
-def finite(image: np.ndarray) -> np.ndarray:
-    """The image as float32. A pixel that is not a number would spread over its whole tile."""
-    if isinstance(image, Symbolic):
-        return image
-    with np.errstate(over="ignore"):
-        single = np.asarray(image, np.float32)
-    if image.dtype.kind == "f" and not np.isfinite([single.min(), single.max()]).all():
-        raise InputError("The image has pixels that are NaN or infinite. Replace them, or crop them away.")
-    return single
 
 
 @dataclass

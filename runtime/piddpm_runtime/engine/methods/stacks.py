@@ -4,18 +4,18 @@ from copy import copy
 
 import numpy as np
 
-from piddpm_runtime.layout import Layout
-from piddpm_runtime.methods.base import Iterated, Layers, Method, Sampled
+from piddpm_runtime.engine.layout import Layout
+from piddpm_runtime.engine.methods.base import Iterated, Layers, Method, Sampled
+from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.optics.bases import CosineBasis
 from piddpm_runtime.parallel import for_each
 from piddpm_runtime.stacks.blur import StackBlur, is_hazy, pooled, ring_transfer
 from piddpm_runtime.stacks.observation import neighbourhood, observe_slice
 from piddpm_runtime.stacks.solver import StackSolver
-from piddpm_runtime.survey import Survey
 from piddpm_runtime.tiling import Region
 
 STRAY_SHARE = 0.08  # Of the objects' light, by which the background is unsure. Set on validation stacks.
-JITTER = 0.014  # Of a real instrument. Simulated stacks have none.
+JITTER = 0.014  # Of a real widefield, whose haze magnifies it. Simulated stacks have none.
 
 
 class RichardsonLucy(Iterated):
@@ -35,7 +35,8 @@ class Solved(Method):
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
         super().__init__(survey, psf, layout, estimated)
         self.no_light = survey.no_light
-        self.solver = StackSolver(psf, layout.slices or 1, survey, jitter=JITTER * is_hazy(psf.sum(axis=(1, 2))))
+        jitter = JITTER * is_hazy(psf.sum(axis=(1, 2)))
+        self.solver = StackSolver(psf, layout.slices or 1, survey.spectrum, survey.noise_variance, jitter=jitter)
 
 
 class Wiener(Solved):

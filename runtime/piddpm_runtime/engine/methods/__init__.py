@@ -1,9 +1,9 @@
 """The ways to restore one tile. Each is set up once for an image, and can be sent to another process."""
 
-from piddpm_runtime.layout import Layout
-from piddpm_runtime.methods import planes, stacks
-from piddpm_runtime.methods.base import Layers, Method
-from piddpm_runtime.methods.whole import WholeSampler
+from piddpm_runtime.engine.layout import Layout
+from piddpm_runtime.engine.methods import planes, stacks
+from piddpm_runtime.engine.methods.base import Layers, Method
+from piddpm_runtime.engine.methods.whole import WholeSampler
 
 __all__ = ["Layers", "Method", "method_for"]
 

@@ -4,16 +4,13 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from math import nan
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from piddpm_runtime.diffusion.contract import ModelSpec
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.optics.microscope import Microscope
-
-if TYPE_CHECKING:
-    from piddpm_runtime.files.channels import ChannelOptics
 
 FORMAT_VERSION = "whole-sampler-1"  # Not a number, so that a release which knows only networks asks to be upgraded.
 FRAME, CONTEXT = "frame", "context"
@@ -65,16 +62,6 @@ class BuiltIn:
         if not isinstance(scope := self.optics, Microscope):
             return "a measured PSF"
         return f"{scope.modality}, NA {scope.na:g}, {scope.emission_nm:g} nm, {scope.pixel_um:g} µm pixels"
-
-    def for_channel(self, channel: "ChannelOptics") -> Microscope | np.ndarray:
-        """The optics that a file's channel claims, with these filling any gaps. A plan refuses any that differ."""
-        if isinstance(self.optics, Microscope):
-            gaps = {name: value for name, value in asdict(self.optics).items() if name not in channel.values}
-            channel.set(gaps, "model")
-            return channel.stated()
-        # A measured PSF beats metadata here too.
-        typed = any(channel.sources.get(name) == "flag" for name in ("psf", "na", "emission_nm"))
-        return channel.stated() if typed else self.optics
 
     def check_shape(self, shape: tuple[int, ...], source: object) -> None:
         if self.shape and shape != self.shape:

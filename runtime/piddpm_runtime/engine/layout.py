@@ -10,7 +10,8 @@ import numpy as np
 
 from piddpm_runtime.arrays import Symbolic, take
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.model import is_shipped, load_model
+from piddpm_runtime.inference.model import is_shipped, load_model
+from piddpm_runtime.inference.whole_sampler import BuiltIn
 from piddpm_runtime.optics.band import FACTORS, can_widen, widened
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
@@ -18,7 +19,6 @@ from piddpm_runtime.optics.psf import psf
 from piddpm_runtime.options import Options
 from piddpm_runtime.stacks.blur import FEWEST_SLICES, FURTHEST_STEP, MOST_SLICES, stack_psf
 from piddpm_runtime.tiling import Tile, core_sizes, tiles
-from piddpm_runtime.whole_sampler import BuiltIn
 
 Optics = Microscope | np.ndarray  # The array is a kernel from `kernel_from`.
 

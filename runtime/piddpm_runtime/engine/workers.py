@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from piddpm_runtime.engine.methods import Layers
+from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.methods import Layers
 from piddpm_runtime.options import SMALLEST_TILE
 from piddpm_runtime.parallel import in_order
-from piddpm_runtime.plan import Plan
 from piddpm_runtime.tiling import Region, Tile
 
 WHOLE_FRAME_PIXELS = 2**27  # Up to here a frame is read once, because a compressed plane cannot be read in part.

@@ -1,0 +1,1 @@
+"""Model files, and the devices that onnxruntime runs them on."""
