@@ -140,8 +140,8 @@ def simulated() -> None:
                     "Anti-aliased RL at its best": best_of(anti_aliased(frame, project, smooth), truth),
                     "Dictionaries on 3 iterations": short,
                     "First estimate alone": ours.cropped(first),
-                    "DiLFM, trained without noise": ours.cropped(clean.refine(first)),
-                    "DiLFM": ours.cropped(ours.dictionary.refine(first)),
+                    "DiLFM, trained without noise": ours.cropped(ours.refined(frame[None], first[None], clean)[0]),
+                    "DiLFM": ours.cropped(ours.refined(frame[None], first[None], ours.dictionary)[0]),
                 }
                 for name, result in results.items():
                     found = scores(result, truth)

@@ -42,13 +42,19 @@ class Pair(NamedTuple):
 
     features: np.ndarray  # (voxel, component): the gradients, then the PCA.
     low: np.ndarray  # (atom, component)
-    high: np.ndarray  # (component + 2 · atom, voxel): see `_codes`.
+    high: np.ndarray  # (2, component + 2 · atom, voxel): for the noisiest frames and for the cleanest. See `_codes`.
 
     @classmethod
     def learn(
-        cls, seen: np.ndarray, missing: np.ndarray, gradients: np.ndarray, coding: Coding, rng: np.random.Generator
+        cls,
+        seen: np.ndarray,
+        missing: np.ndarray,
+        clarity: np.ndarray,
+        gradients: np.ndarray,
+        coding: Coding,
+        rng: np.random.Generator,
     ) -> "Pair":
-        """From flattened patches of first estimates, and of their truths less those."""
+        """From flattened patches of first estimates, and of their truths less those, with their frames' clarity."""
         measured = seen @ gradients
         energies, directions = (part[..., ::-1] for part in np.linalg.eigh((measured.T @ measured).astype(float)))
         kept = min(int(np.searchsorted(energies.cumsum(), ENERGY * energies.sum())) + 1, MOST_COMPONENTS)
@@ -58,15 +64,25 @@ class Pair(NamedTuple):
         low = k_svd(sample, coding.atoms, coding.sparsity, K_SVD_ITERATIONS, rng)
 
         codes = _codes(components, low, coding)
-        mixed = codes.T @ components
-        gram = np.block([[components.T @ components, mixed.T], [mixed, (codes.T @ codes).toarray()]]).astype(float)
-        gram += np.eye(len(gram)) * (RIDGE * gram.diagonal()[kept:].mean() + 1e-20)
-        high = linalg.cho_solve(linalg.cho_factor(gram), np.concatenate([components.T @ missing, codes.T @ missing]))
-        return cls(features, low, high.astype(np.float32))
+        # The cleaner a frame, the more detail its estimate vouches for, so the fit is a line in the clarity.
+        above = (clarity - clarity.mean())[:, None]
 
-    def detail(self, seen: np.ndarray, coding: Coding) -> np.ndarray:
+        def gram_of(weights: np.ndarray) -> np.ndarray:
+            weighted = components * weights
+            mixed = codes.T @ weighted
+            return np.block([[components.T @ weighted, mixed.T], [mixed, (codes.T @ (codes * weights)).toarray()]])
+
+        plain, cross, square = (gram_of(above**power).astype(float) for power in range(3))
+        gram = np.block([[plain, cross], [cross, square]])
+        gram += np.eye(len(gram)) * (RIDGE * plain.diagonal()[kept:].mean() + 1e-20)
+        targets = [each.T @ wanted for wanted in (missing, missing * above) for each in (components, codes)]
+        mean, slope = np.split(linalg.cho_solve(linalg.cho_factor(gram), np.concatenate(targets)), 2)
+        return cls(features, low, np.array([mean + (end - clarity.mean()) * slope for end in (0, 1)], np.float32))
+
+    def detail(self, seen: np.ndarray, coding: Coding, clarity: float) -> np.ndarray:
         components, kept = seen @ self.features, self.features.shape[1]
-        return components @ self.high[:kept] + _codes(components, self.low, coding) @ self.high[kept:]
+        high = (1 - clarity) * self.high[0] + clarity * self.high[1]
+        return components @ high[:kept] + _codes(components, self.low, coding) @ high[kept:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +96,14 @@ class Dictionary:
     coding: Coding
     pairs: tuple[Pair, ...]
 
-    def refine(self, estimate: np.ndarray) -> np.ndarray:
+    def refine(self, estimate: np.ndarray, clarity: float) -> np.ndarray:
         """A (Z, Y, X) first estimate with its detail added. It is never negative."""
         peak, side = float(estimate.max()) or 1.0, self.patches.side
         refined = estimate.astype(np.float32)
         windows = self.patches.cut(refined / peak, self.patches.neighbours)
         for plane, cut, pair in zip(refined, windows, self.pairs, strict=True):
             strips = np.array_split(cut, min(-(-cut.shape[0] * cut.shape[1] // STRIP), len(cut)))
-            detail = [pair.detail(strip.reshape(-1, len(pair.features)), self.coding) for strip in strips]
+            detail = [pair.detail(strip.reshape(-1, len(pair.features)), self.coding, clarity) for strip in strips]
             plane += peak * self.patches.blend(np.concatenate(detail).reshape(*cut.shape[:2], side, side), plane.shape)
         np.clip(refined, 0, MOST_GAIN * estimate, out=refined)
         # The first estimate has the right light in each neighbourhood, and the detail may only move it about.
@@ -114,7 +130,7 @@ class Dictionary:
                 (atoms, kept), area = low.shape, patches.side**2
                 if (features.shape, high.shape) != (
                     (area * (2 * patches.neighbours + 1), kept),
-                    (kept + 2 * atoms, area),
+                    (2, kept + 2 * atoms, area),
                 ):
                     raise ValueError
             return cls(iterations=int(facts["iterations"]), pairs=pairs, **parts)

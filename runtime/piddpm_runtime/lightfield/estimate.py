@@ -12,6 +12,7 @@ from piddpm_runtime.lightfield.prior import Prior
 
 ITERATIONS = 50
 MOST_ITERATIONS = 10_000
+NOISE_DB = (15, 38)  # The range of the frames' PSNR in training. Stored dictionaries depend on it.
 UNSEEN = 0.02  # A voxel that sends the camera less than this share of its light moves slowly.
 
 
@@ -40,6 +41,13 @@ def first_estimate(
         momentum = min(iteration / (iteration + 2), 0.95)
         starts, estimates = np.maximum(updated + momentum * (updated - estimates), 0.3 * updated), updated
     return estimates * scales[..., None]
+
+
+def clarity(frames: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """For each frame, the PSNR of its fit: 0 at the noisiest that is trained for, and 1 from the cleanest on."""
+    misfit = np.sqrt(np.mean(np.square(frames - expected, dtype=float), axis=(1, 2)))
+    psnr_db = 20 * np.log10(np.maximum(expected.max(axis=(1, 2)) / (misfit + 1e-30), 1))
+    return np.interp(psnr_db, NOISE_DB, (0, 1)).astype(np.float32)
 
 
 def check_iterations(iterations: int) -> None:

@@ -11,7 +11,7 @@ from piddpm_runtime.classical import richardson_lucy
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.lightfield.calibration import Calibration
 from piddpm_runtime.lightfield.dictionary import Dictionary
-from piddpm_runtime.lightfield.estimate import ITERATIONS, check_iterations, first_estimate
+from piddpm_runtime.lightfield.estimate import ITERATIONS, check_iterations, clarity, first_estimate
 from piddpm_runtime.lightfield.optics import Voxels
 from piddpm_runtime.lightfield.projection import Projector, check_size, projector
 from piddpm_runtime.lightfield.training import Progress, default_dictionary
@@ -93,8 +93,10 @@ class Reconstructor:
         planes = frames.reshape(-1, *frames.shape[-2:])
         volumes = np.empty((len(planes), *self.shape), np.float32)
         for start in range(0, len(planes), self.batch):
-            for number, estimate in enumerate(self.estimates(planes[start : start + self.batch]), start):
-                volumes[number] = self.cropped(self.dictionary.refine(estimate) if self.dictionary else estimate)
+            batch = planes[start : start + self.batch]
+            estimates = self.estimates(batch)
+            refined = self.refined(batch, estimates, self.dictionary) if self.dictionary else estimates
+            volumes[start : start + self.batch] = self.cropped(refined)
         return volumes.reshape(*frames.shape[:-2], *self.shape)
 
     def cropped(self, estimate: np.ndarray) -> np.ndarray:
@@ -107,6 +109,13 @@ class Reconstructor:
         if self.method == "dilfm":
             return first_estimate(prepared, operator.project, self.iterations, operator.weights)
         return richardson_lucy(prepared, operator, self.iterations)
+
+    def refined(self, frames: np.ndarray, estimates: np.ndarray, dictionary: Dictionary) -> np.ndarray:
+        """Their `estimates` with a dictionary's detail."""
+        margin = slice(start := MARGIN * self.calibration.optics.views, -start)
+        rectified = np.stack([self.calibration.rectify(frame) for frame in frames])
+        clarities = clarity(rectified, self.operator(estimates)[:, margin, margin]).tolist()
+        return np.stack([dictionary.refine(*pair) for pair in zip(estimates, clarities, strict=True)])
 
     def prepared(self, frame: np.ndarray) -> np.ndarray:
         """A camera's frame as `operator` would give it."""

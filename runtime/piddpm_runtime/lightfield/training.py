@@ -9,7 +9,7 @@ from scipy import ndimage
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.lightfield import archive, objects
 from piddpm_runtime.lightfield.dictionary import Coding, Dictionary, Pair
-from piddpm_runtime.lightfield.estimate import ITERATIONS, check_iterations, first_estimate
+from piddpm_runtime.lightfield.estimate import ITERATIONS, NOISE_DB, check_iterations, clarity, first_estimate
 from piddpm_runtime.lightfield.optics import Optics, Voxels
 from piddpm_runtime.lightfield.patches import Patches
 from piddpm_runtime.lightfield.projection import Projector, check_size, projector
@@ -22,7 +22,6 @@ EXAMPLES = 48
 MOST_SLICES = 10_000  # Of all examples together, which are kept in memory.
 BATCH = 4
 SIDE = 96  # Of an example, in voxels.
-NOISE_DB = (15, 38)  # The range of the frames' PSNR.
 PATCHES = 160  # For each atom.
 EMPTY = 0.03  # A patch with nothing brighter than this share of its volume's peak is left out.
 ALIKE = 0.5  # Depths that differ by about this share lend each other patches, as do z and −z.
@@ -60,10 +59,11 @@ def train(
     progress(0)
     project = projector(optics, voxels, (lenslets, lenslets), periodic=True, threads=threads)
 
-    def simulate(numbers: range) -> tuple[np.ndarray, np.ndarray]:
+    def simulate(numbers: range) -> tuple[np.ndarray, ...]:
         made = [_example(n, volumes, project, voxels.aspect(optics), noise, seed) for n in numbers]
         truths, frames = map(np.stack, zip(*made, strict=True))
-        return truths, first_estimate(frames, project, iterations)
+        estimates = first_estimate(frames, project, iterations)
+        return truths, estimates, clarity(frames, project(estimates))
 
     batches = []
     for batch in in_order(
@@ -71,8 +71,8 @@ def train(
     ):
         batches.append(batch)
         progress(0.7 * len(batch[0]) / examples)
-    truths, estimates = map(np.concatenate, zip(*batches, strict=True))
-    pool = Pool(truths, estimates, patches, voxels.depths_um * optics.spread)
+    truths, estimates, clarities = map(np.concatenate, zip(*batches, strict=True))
+    pool = Pool(truths, estimates, clarities, patches, voxels.depths_um * optics.spread)
     gradients = patches.gradients()
 
     def learn(depth: int) -> Pair:
@@ -97,7 +97,9 @@ def default_dictionary(
 class Pool:
     """The patches of all examples. `defocus` is each depth in lenslets of spread."""
 
-    def __init__(self, truths: np.ndarray, estimates: np.ndarray, patches: Patches, defocus: np.ndarray) -> None:
+    def __init__(
+        self, truths: np.ndarray, estimates: np.ndarray, clarities: np.ndarray, patches: Patches, defocus: np.ndarray
+    ) -> None:
         # Each example counts by the share of its error that is removed, however large that error is.
         errors = np.sqrt(np.mean((truths - estimates) ** 2, axis=(1, 2, 3), keepdims=True)) + 1e-20
         self.seen = patches.cut(estimates / errors, patches.neighbours)
@@ -105,9 +107,10 @@ class Pool:
         peaks = estimates.max(axis=(1, 2, 3), keepdims=True)
         lit = patches.cut(ndimage.maximum_filter(estimates, (1, 3, patches.side, patches.side)) >= EMPTY * peaks, 0)
         self.places, self.defocus = np.argwhere(lit[..., 0, patches.side // 2, patches.side // 2]), defocus
+        self.clarities = clarities
 
-    def draw(self, depth: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Up to `count` flattened pairs of patches for one depth, in all eight orientations."""
+    def draw(self, depth: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Up to `count` flattened pairs of patches for one depth, in all eight orientations, and their clarity."""
         distance = np.arcsinh(abs(self.defocus)) - np.arcsinh(abs(self.defocus[depth]))
         chances = np.exp(-0.5 * np.minimum((distance / ALIKE) ** 2, 40))[self.places[:, 1]]
         count = max(min(count // 8, int(chances.sum())), 1)
@@ -122,7 +125,7 @@ class Pool:
             drawn.append(blocks.reshape(8 * count, -1))
         # Least squares would otherwise heed only the brightest patches.
         weights = (np.linalg.norm(drawn[0], axis=1, keepdims=True) + 1e-20) ** -0.25
-        return drawn[0] * weights, drawn[1] * weights
+        return drawn[0] * weights, drawn[1] * weights, self.clarities[places[..., 0]].ravel()
 
 
 def _example(

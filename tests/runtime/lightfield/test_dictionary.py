@@ -46,7 +46,7 @@ def test_patches_blend_back_into_their_slice_out_to_its_borders(height, width, s
 
 def test_an_even_volume_gets_no_detail(dictionary):
     for level in (0, 7):
-        np.testing.assert_allclose(dictionary.refine(np.full((5, 9, 12), level, np.float32)), level, rtol=1e-4)
+        np.testing.assert_allclose(dictionary.refine(np.full((5, 9, 12), level, np.float32), 0.5), level, rtol=1e-4)
 
 
 def test_a_stored_dictionary_is_the_same_and_refuses_what_it_was_not_made_for(
@@ -54,7 +54,7 @@ def test_a_stored_dictionary_is_the_same_and_refuses_what_it_was_not_made_for(
 ):
     dictionary.save(tmp_path / "d.npz")
     loaded, volume = Dictionary.load(tmp_path / "d.npz"), rng.random((5, 12, 12), np.float32)
-    np.testing.assert_array_equal(loaded.refine(volume), dictionary.refine(volume))
+    np.testing.assert_array_equal(loaded.refine(volume, 0.7), dictionary.refine(volume, 0.7))
     other = replace(calibration, optics=replace(calibration.optics, emission_nm=520))
     with pytest.raises(InputError, match="emission_nm 600, not 520"):
         Reconstructor(other, voxels, dictionary=loaded)
