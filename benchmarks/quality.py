@@ -58,11 +58,14 @@ def upscale() -> None:
 def exposures() -> None:
     """One real field at three exposures. Sharpness is the share of the brightest's power in the band's upper half."""
     scope, images = Microscope(1.3, 525, 0.0626), [sample(f"actin_exposure_{level}") for level in ("01", "04", "12")]
-    print_header("Method", "1 against 4 (dB)", "1 against 12 (dB)", "4 against 12 (dB)", "Sharpness (%)")
+    print_header("Method", "1 against 4 (dB, r)", "1 against 12", "4 against 12", "Sharpness (%)")
     for method in ("richardson-lucy", "pi-ddpm"):
         results = [restore(image, scope, method=method) for image in images]
         power = ring_products(results[-1], results[-1]) * FREQUENCIES
-        agreement = [score(dim, bright, fit=True)["psnr"] for dim, bright in combinations(results, 2)]
+        agreement = [
+            f"{score(dim, bright, fit=True)['psnr']:.2f}, {np.corrcoef(dim.ravel(), bright.ravel())[0, 1]:.3f}"
+            for dim, bright in combinations(results, 2)
+        ]
         print_row(method, *agreement, 100 * power[scope.cutoff / 2 < FREQUENCIES].sum() / power.sum())
 
 

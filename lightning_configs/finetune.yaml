@@ -8,7 +8,7 @@ model:
     wiener_levels: [0.3, 0.03, 0.003, 0.0003]
     nu: 0.02
     schedule: {shift: 0.3}
-    sampling: {steps: 1, guidance: 1.6}
+    sampling: {steps: 1, guidance: 3.2}
     final_time_share: 0.8
     good_enough: 0.003
     learning_rate: 0.001

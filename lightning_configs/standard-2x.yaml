@@ -4,6 +4,7 @@ model:
   init_args:
     start_from: standard
     upscale: 2
+    sampling: {steps: 1, guidance: 1.6}
     learning_rate: 0.001
 data:
   conditions: {cutoff: [0.16, 2.4], aligned: 0.65, softened: 0.12}

@@ -2,7 +2,7 @@
 #   piddpm fit --config standard --config standard-aligned --model.start_from STAGE_1/last.ckpt --data.images FOLDER
 model:
   init_args:
-    sampling: {steps: 1, guidance: 1.6}
+    sampling: {steps: 1, guidance: 3.2}
     widens_band: true
     final_time_share: 0.8
     good_enough: 0.003

@@ -1,6 +1,7 @@
 """Faults that users of other tools have reported. Those about reading files are with the readers' tests."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from piddpm_runtime import Camera, InputError, psf, restore, simulate
 from piddpm_runtime.inference.model import Model, working_device
 from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.optics.blur import Blur
+from piddpm_runtime.options import PRESETS
 from piddpm_runtime.specimens import specimen
 
 CAMERA = Camera(offset=100, read_noise=1.5)
@@ -20,6 +22,11 @@ METHODS = ["pi-ddpm", "richardson-lucy", "wiener"]
 @pytest.fixture
 def expose(scope, rng):
     return lambda light: CAMERA.expose(Blur(psf(scope), light.shape[-2:])(light.astype(np.float32)), rng)
+
+
+@pytest.fixture(params=PRESETS)
+def each_preset(request):
+    return partial(restore, preset=request.param)
 
 
 def spots(shape, places, light):
@@ -41,26 +48,26 @@ def test_channels_keep_their_ratio(piddpm, optics_flags, expose):
     assert bright / dim == pytest.approx(5, rel=0.02)
 
 
-def test_two_spots_keep_their_ratio(scope, expose):
-    result = restore(expose(spots((96, 160), [(48, 40), (48, 120)], [2e4, 2e5]) + 5), scope)
+def test_two_spots_keep_their_ratio(each_preset, scope, expose):
+    result = each_preset(expose(spots((96, 160), [(48, 40), (48, 120)], [2e4, 2e5]) + 5), scope)
     assert aperture(result, 48, 120, 105) / aperture(result, 48, 40, 105) == pytest.approx(10, rel=0.03)
 
 
-def test_a_series_is_not_normalised_frame_by_frame(scope, expose):
+def test_a_series_is_not_normalised_frame_by_frame(each_preset, scope, expose):
     frames = np.repeat(spots((96, 96), [(24, 24)], 2e4)[None], 10, axis=0)
     frames[5:, 60:85, 60:85] = 5000
     frames[7] = 0
-    result = restore(expose(frames + 5), scope)
+    result = each_preset(expose(frames + 5), scope)
     sums = np.delete(aperture(result, 24, 24, 105), 7)
     assert np.ptp(sums) < 0.05 * sums.mean()
     assert np.abs(result[7] - 105).max() < 2 * CAMERA.variance(105) ** 0.5
 
 
-def test_no_structure_is_invented_beside_a_honeycomb(scope, expose):
+def test_no_structure_is_invented_beside_a_honeycomb(each_preset, scope, expose):
     y, x = np.indices((128, 192))
     waves = sum(np.cos((x * np.cos(angle) + y * np.sin(angle)) / 2.5) for angle in np.arange(3) * np.pi / 3 * 2)
     image = expose(200 * (waves < -0.7) * (x < 96) + 10)
-    bare = restore(image, scope)[:, 116:]
+    bare = each_preset(image, scope)[:, 116:]
     assert bare.std() < 0.2 * image[:, 116:].std()
     assert np.abs(bare - 110).max() < image[:, 116:].std()
 
@@ -72,21 +79,24 @@ def test_a_dark_frame_comes_back_flat(scope, expose, known):
 
 
 @pytest.mark.parametrize("brightness", [0.01, 100])
-def test_a_featureless_frame_keeps_its_mean(scope, expose, rng, brightness):
+def test_a_featureless_frame_keeps_its_mean(each_preset, scope, expose, rng, brightness):
     image = expose(300 * brightness * specimen(128, rng, "haze"))
-    assert restore(image, scope).mean() - 100 == pytest.approx(image.mean() - 100, rel=1e-3)
+    assert each_preset(image, scope).mean() - 100 == pytest.approx(image.mean() - 100, rel=1e-3)
 
 
 @pytest.mark.parametrize("photons", [1, 5, 50])
-def test_a_flat_patch_shows_no_checkerboard(scope, expose, photons):
+def test_a_flat_patch_shows_no_checkerboard(each_preset, scope, expose, photons):
     image = expose(np.full((128, 128), photons))
-    result = restore(image, scope)
+    result = each_preset(image, scope)
     amplitudes = np.abs(np.fft.fft2(result - result.mean(), norm="ortho"))
     # The input's noise has this amplitude at every frequency.
     assert max(amplitudes[64, 0], amplitudes[0, 64], amplitudes[64, 64]) < 0.3 * image.std()
 
 
-@pytest.mark.parametrize("options", [{}, {"upscale": 2}, {"steps": 5}, {"method": "wiener"}, {"optics": None}])
+@pytest.mark.parametrize(
+    "options",
+    [*({"preset": name} for name in PRESETS), {"upscale": 2}, {"steps": 5}, {"method": "wiener"}, {"optics": None}],
+)
 def test_a_ramp_has_no_steps(scope, options):
     ramp = np.tile(np.linspace(0, 65000, 256).round().astype(np.uint16), (64, 1))
     result = restore(ramp, **{"optics": scope} | options)
@@ -107,9 +117,9 @@ def test_tiles_leave_no_seams(scope, rng, options):
 
 
 @pytest.mark.parametrize("shape", [(17, 17), (97, 101), (1001, 33), (513, 40)])
-def test_any_size_keeps_its_shape_and_position(scope, expose, shape):
+def test_any_size_keeps_its_shape_and_position(each_preset, scope, expose, shape):
     place = (shape[0] // 2, shape[1] // 2)
-    result = restore(expose(spots(shape, [place], 1e5) + 5), scope)
+    result = each_preset(expose(spots(shape, [place], 1e5) + 5), scope)
     assert result.shape == shape
     np.testing.assert_allclose(ndimage.center_of_mass((result - 0.1 * result.max()).clip(min=0)), place, atol=0.1)
 
@@ -127,11 +137,11 @@ def test_a_flat_field_is_flat_to_the_border(scope, method):
     np.testing.assert_allclose(restore(np.full((70, 90), 1234, np.uint16), scope, method=method), 1234, rtol=1e-5)
 
 
-def test_a_bar_on_the_left_edge_does_not_reach_the_right(scope, expose):
+def test_a_bar_on_the_left_edge_does_not_reach_the_right(each_preset, scope, expose):
     light = np.full((96, 160), 10.0)
     light[30:60, :12] = 30000
     image = expose(light)
-    assert np.abs(restore(image, scope)[:, -30:] - 110).max() < image[:, -30:].std()
+    assert np.abs(each_preset(image, scope)[:, -30:] - 110).max() < image[:, -30:].std()
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -151,9 +161,9 @@ def test_a_nan_pixel_and_an_empty_psf_are_named(filaments, scope):
         restore(image, scope)
 
 
-def test_a_bright_disc_has_bounded_overshoot(scope, expose):
+def test_a_bright_disc_has_bounded_overshoot(each_preset, scope, expose):
     distance = np.hypot(*(np.indices((128, 128)) - 64))
-    result = restore(expose(20 + 3000 * (distance < 20)), scope) - 120
+    result = each_preset(expose(20 + 3000 * (distance < 20)), scope) - 120
     assert -0.03 * 3000 < result.min() < result.max() < 1.3 * 3000
     assert np.abs(result[distance > 40]).max() < 8
 
@@ -161,11 +171,11 @@ def test_a_bright_disc_has_bounded_overshoot(scope, expose):
 @pytest.mark.parametrize(
     ("region", "value"), [(np.s_[60, 70], 30000), (np.s_[55:67, 64:76], 65535), (np.s_[55:67, 64:76], 0)]
 )
-def test_a_defect_stays_where_it_is(filaments, scope, region, value):
+def test_a_defect_stays_where_it_is(each_preset, filaments, scope, region, value):
     image = filaments[0].round().astype(np.uint16)
     spoilt, far = image.copy(), np.hypot(*(np.indices(image.shape) - np.reshape([60, 70], (2, 1, 1)))) > 24
     spoilt[region] = value
-    clean, result = restore(image, scope), restore(spoilt, scope)
+    clean, result = each_preset(image, scope), each_preset(spoilt, scope)
     assert np.all(result[region] == value)
     assert np.abs(result - clean)[far].max() < 0.03 * np.ptp(clean)
     assert np.abs(result - clean)[spoilt != value].max() < 0.7 * np.ptp(clean)
