@@ -34,7 +34,7 @@ run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL, stderr=subp
 
 def against_peers(job: str, image: np.ndarray, scope: Microscope, peers: dict) -> None:
     """A row of seconds, each with how many times as fast as the fastest peer that is."""
-    repeats = int(np.clip(2**22 // image.size, 1, 12))
+    repeats = int(np.clip(2**23 // image.size, 1, 12))
     name, theirs = min(((name, seconds(peer, repeats)) for name, peer in peers.items()), key=lambda pair: pair[1])
     cells = []
     for options in OURS.values():
@@ -42,7 +42,7 @@ def against_peers(job: str, image: np.ndarray, scope: Microscope, peers: dict) -
         if slow and image.size > 2**23:
             cells.append("")
             continue
-        ours = seconds(partial(restore, image, scope, **options), min(repeats, 2) if slow else max(repeats, 2))
+        ours = seconds(partial(restore, image, scope, **options), 1 + repeats // 4 if slow else repeats)
         cells.append(f"{ours:.3g} ({theirs / ours:.1f}x)")
     print_row(job, f"{name} {theirs:.3g}", *cells)
 
@@ -55,7 +55,7 @@ def planes() -> None:
     for shape in shapes:
         image = plane(*shape)
         peers = {"RedLionfish": red_lionfish(image, SCOPE)}
-        if image.size <= 2**20:
+        if image.size < 2**20:
             peers["scikit-image"] = partial(richardson_lucy, image, psf(SCOPE, size=33), 30)
         against_peers("{} x {}".format(*shape), image, SCOPE, peers)
     series = plane(40 * 256, 256).reshape(40, 256, 256)

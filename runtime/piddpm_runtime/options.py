@@ -13,6 +13,7 @@ from piddpm_runtime.optics.camera import Camera
 METHODS = ("pi-ddpm", "richardson-lucy", "wiener")
 PRESETS = ("live", "standard", "best")
 DRAW_STEPS = 20  # The default when draws are asked for: a single step gives the mean, whatever the seed.
+DRAW_GUIDANCE = 1.0  # The most by default. Over many steps, a pull that suits one lets in too much noise.
 SMALLEST_TILE = 32
 DIFFUSION_ONLY = ("preset", "model", "upscale", "uncertainty", "save_draws")
 
@@ -124,6 +125,8 @@ class Options:
         sampling = spec.sampling
         if ((self.samples or 1) > 1 or self.save_draws) and sampling.steps == 1:
             sampling = replace(sampling, steps=DRAW_STEPS)
+        if spec.sampling.steps == 1 < (self.steps or sampling.steps):
+            sampling = replace(sampling, guidance=min(sampling.guidance, DRAW_GUIDANCE))
         sampling = replace(sampling, samples=1) if self.save_draws else sampling
         sampling = replace(sampling, **self._chosen(Sampling))
         spec.schedule.levels(sampling.steps)  # Refuses more steps than the model has.

@@ -18,7 +18,7 @@ class DataStep:
 
     def __init__(self, observation: Observation, filters: Filters, strength: float) -> None:
         self._observation, self._filters, self._basis = observation, filters, filters.blur.basis
-        self._pooling = smoothing(self._basis.frequency_squared, REACH / strength) * filters.blur.transfer
+        self._pooling = filters.pooling(REACH / strength)
         # Darker than this would be negative light, which ringing beside something bright can ask for.
         darkest = (observation.lowest - observation.centre) / observation.scale
         self._darkest = namespace(darkest).clip(darkest, max=0)

@@ -6,8 +6,10 @@ units nor the rest of the field change the result.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from math import pi
+from operator import add
 
 from piddpm_runtime.arrays import TINY, Array, namespace
 from piddpm_runtime.optics.binning import binned, coarse_psf, interpolated, repeated
@@ -40,7 +42,7 @@ class Filters:
         self.fine = Blur(psf, tuple(2 * n for n in shape)) if upscale == 2 else None
         blur = Blur(coarse_psf(psf) if self.fine else psf, shape)
         xp, f2 = namespace(blur.psf), blur.basis.frequency_squared
-        self.blur = blur
+        self.blur, self._poolings = blur, dict[float, Array]()
         self.centre = xp.exp(xp.clip(-2 * (pi * CENTRE_SIGMA) ** 2 * f2, min=-30))
         self.scale = smoothing(f2, SCALE_REACH)
         energy = xp.sum(blur.psf**2, axis=(-2, -1), keepdims=True)  # 0.36 · cutoff² for an Airy pattern.
@@ -49,6 +51,12 @@ class Filters:
         width = xp.log(energy) / 2 + 1.5
         peakedness = 4 * (xp.max(blur.psf, axis=(-2, -1), keepdims=True) / energy - 2)
         self.optics = xp.reshape(xp.concat([width, peakedness], axis=-1), (-1, OPTICS_FEATURES)) * bool(wieners)
+
+    def pooling(self, reach: float) -> Array:
+        """The blur, followed by a smoothing."""
+        if reach not in self._poolings:
+            self._poolings[reach] = smoothing(self.blur.basis.frequency_squared, reach) * self.blur.transfer
+        return self._poolings[reach]
 
     def image_of(self, signal: Array) -> Array:
         """The noiseless image of an object on the result's grid."""
@@ -94,7 +102,7 @@ def observe(counts: Array, calibration: Calibration, filters: Filters) -> Observ
     centre = basis.inverse(spectrum * filters.centre)
     bands = [basis.inverse(spectrum * band) for band in filters.bands]
     detail, sigma = image - centre, calibration.sigma(centre)
-    contrast = xp.abs(basis.filter(xp.abs(sum(bands[:2]) if bands else 2 * detail), filters.scale))
+    contrast = xp.abs(basis.filter(xp.abs(reduce(add, bands[:2]) if bands else 2 * detail), filters.scale))
     scale = 1.5 * contrast + 0.5 * sigma + TINY
     features = [
         detail / scale,

@@ -22,8 +22,9 @@ class CosineBasis:
         return _along_axes(image, self._matrices)
 
     def inverse(self, spectrum: Array) -> Array:
+        """It may overwrite the spectrum."""
         if is_numpy_array(spectrum):
-            return fft.idctn(spectrum, axes=self.axes, norm="ortho")
+            return fft.idctn(spectrum, axes=self.axes, norm="ortho", overwrite_x=True)
         return _along_axes(spectrum, [matrix.T for matrix in self._matrices])
 
     def filter(self, image: Array, transfer: Array) -> Array:

@@ -90,9 +90,11 @@ class Sampled(Method):
         noise = partial(positional_noise, self.options.seed * count, window[-2:], z)
         layers, mean, squares = {}, 0.0, 0.0
         for number, draw in enumerate(draws(network, self.spec, self.sampling, observation, noise), start=1):
-            change = draw.clean - mean  # Welford's method, which holds one draw at a time.
-            mean = mean + change / number
-            if count > 1:
+            if number == 1:
+                mean = draw.clean
+            else:
+                change = draw.clean - mean  # Welford's method, which holds one draw at a time.
+                mean = mean + change / number
                 squares = squares + change * (draw.clean - mean)
             if self.options.save_draws:
                 layers[f"draw{number}"] = observation.counts(draw.clean)
