@@ -1,7 +1,7 @@
 """Work shared among threads. numpy, scipy and onnxruntime all let go of the interpreter's lock."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ContextDecorator
 from functools import cached_property, partial
@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -60,5 +61,5 @@ def in_order(tasks: Iterable[Callable[[], Result]], workers: int) -> Iterator[Re
         pool.shutdown(cancel_futures=True)
 
 
-def for_each(action: Callable[[int], object], count: int, workers: int) -> None:
-    deque(in_order((partial(action, index) for index in range(count)), workers), maxlen=0)
+def for_each(action: Callable[[Item], object], items: Sequence[Item], workers: int) -> None:
+    deque(in_order((partial(action, item) for item in items), min(workers, len(items))), maxlen=0)

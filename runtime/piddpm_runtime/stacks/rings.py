@@ -10,6 +10,7 @@ from piddpm_runtime.parallel import for_each
 
 # The rings' outer edges in cycles per pixel. The first ring holds the mean alone.
 RING_EDGES = 1e-9 + np.expm1(0.012 * np.arange(192)) / 12
+GROUP_PIXELS = 2**18
 
 
 def ring_frequencies() -> np.ndarray:
@@ -38,13 +39,19 @@ class Rings:
         spectra[:, len(self._order) :] = 0
         return spectra
 
-    def forward(self, plane: np.ndarray, out: np.ndarray) -> None:
-        spectrum = fft.dct(fft.dct(plane, norm="ortho")[:, : self._columns], axis=0, norm="ortho")
-        spectrum.astype(np.float32, copy=False).take(self._order, out=out[: len(self._order)], mode="clip")
+    def groups(self, slices: int) -> list[slice]:
+        """Slices to transform together: enough to be worth a call, and few enough to stay in the cache."""
+        size = -(-slices // max(slices * self.shape[0] * self.shape[1] // GROUP_PIXELS, 1))
+        return [slice(start, start + size) for start in range(0, slices, size)]
 
-    def inverse(self, coefficients: np.ndarray) -> np.ndarray:
-        spectrum = coefficients.take(self._places, mode="clip").reshape(-1, self._columns)
-        rows = fft.idct(spectrum, axis=0, norm="ortho", overwrite_x=True)
+    def forward(self, planes: np.ndarray, out: np.ndarray) -> None:
+        spectra = fft.dct(fft.dct(planes, norm="ortho")[..., : self._columns], axis=1, norm="ortho")
+        for spectrum, row in zip(spectra.astype(np.float32, copy=False), out, strict=True):
+            spectrum.take(self._order, out=row[: len(self._order)], mode="clip")
+
+    def inverse(self, spectra: np.ndarray) -> np.ndarray:
+        placed = spectra.take(self._places, axis=1, mode="clip").reshape(len(spectra), -1, self._columns)
+        rows = fft.idct(placed, axis=1, norm="ortho", overwrite_x=True)
         return fft.idct(rows, n=self.shape[1], norm="ortho", overwrite_x=True)
 
     def mix(
@@ -54,21 +61,22 @@ class Rings:
         mixed = self.blank(matrices.shape[1]) if out is None else out
 
         def multiply(share: int) -> None:
-            for matrix, span in zip(matrices[share::threads], self._spans[share::threads], strict=False):
+            for matrix, span in zip(matrices[share::shares], self._spans[share::shares], strict=False):
                 if span.stop > span.start:
                     np.matmul(matrix, spectra[:, span], out=mixed[:, span])
 
-        for_each(multiply, threads, threads)
+        shares = threads if spectra.shape[1] > GROUP_PIXELS // 4 else 1  # Small products only fight for the lock.
+        for_each(multiply, range(shares), shares)
         return mixed
 
     def spectra(self, stack: np.ndarray, threads: int = 1) -> np.ndarray:
         spectra = self.blank(len(stack))
-        for_each(lambda z: self.forward(stack[z], spectra[z]), len(stack), threads)
+        for_each(lambda z: self.forward(stack[z], spectra[z]), self.groups(len(stack)), threads)
         return spectra
 
     def planes(self, spectra: np.ndarray, threads: int = 1) -> np.ndarray:
         planes = np.empty((len(spectra), *self.shape), np.float32)
-        for_each(lambda z: np.copyto(planes[z], self.inverse(spectra[z])), len(spectra), threads)
+        for_each(lambda z: np.copyto(planes[z], self.inverse(spectra[z])), self.groups(len(spectra)), threads)
         return planes
 
     def filter(self, matrices: np.ndarray, stack: np.ndarray, threads: int = 1) -> np.ndarray:

@@ -74,8 +74,8 @@ class StackSolver:
         linear = rings.planes(fitted, threads)
         proposal, sparse, spectra = RELAXATION * linear, np.empty_like(linear), rings.blank(len(linear))
 
-        def advance(z: int, first: bool, last: bool) -> None:
-            # All the work on a slice is done while it is in the cache.
+        def advance(z: slice, first: bool, last: bool) -> None:
+            # All the work on a group of slices is done while it is in the cache.
             if not first:
                 proposal[z] += RELAXATION * (rings.inverse(spectra[z] + fitted[z]) - sparse[z])
             sparse[z] = self._shrink(proposal[z])
@@ -86,7 +86,8 @@ class StackSolver:
             pause()
             if iteration:
                 rings.mix(self._pull, spectra, threads, out=spectra)
-            for_each(partial(advance, first=not iteration, last=iteration == iterations), len(linear), threads)
+            step = partial(advance, first=not iteration, last=iteration == iterations)
+            for_each(step, rings.groups(len(linear)), threads)
         return Solution(linear, proposal, sparse)
 
     def optics_at(self, z: int) -> np.ndarray:

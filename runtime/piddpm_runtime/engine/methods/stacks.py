@@ -57,7 +57,7 @@ class Diffusion(Solved, Sampled):
             for name, layer in self.sample(observation, window, z, 1).items():
                 layers[name][z] = layer
 
-        for_each(restore_slice, len(counts), threads)
+        for_each(restore_slice, range(len(counts)), threads)
         if "std" in layers:
             np.hypot(layers["std"], STRAY_SHARE * pooled(layers["image"]), out=layers["std"])
         for name in self.options.objects:
