@@ -43,7 +43,7 @@ OPTICS, VOXELS = Optics(60, 1.2, 1.35, 593, 100, 2500, 100 / 15), Voxels(-15, 15
 LENSLETS, FOCUS = 20, 10
 PEAK = 4000  # Counts.
 NOISE_DB = (15.9, 23.5, 33.2)  # The paper's lowest, middle and highest PSNR of a frame.
-SEED = 777  # Training draws from other streams, and so did the tuning.
+SEED = 777  # Training draws from other streams.
 RL = "RL at its best iteration"
 COLUMNS = ("PSNR", "over RL", "SSIM", "1 − SSIM over RL's")
 

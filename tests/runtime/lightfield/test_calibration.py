@@ -113,7 +113,7 @@ def test_the_real_grid_is_the_same_in_the_white_image_and_the_frame(data):
         ("lenslet_pitch_um", "lenslet_pich_um", "lenslet_pich_um .* Use lenslet_pitch_um"),
         ("na: 0.4\n", "", "lacks na"),
         ("na: 0.4", "na: 0,4", "na in .* plain number"),
-        ("na: 0.4", "na: [0.4]", "plain number"),
+        ("na: 0.4", "na: [0.4, 0.5]", "plain number"),
         ("na: 0.4", "na: nan", "na is nan"),
         ("na: 0.4", "na: 0.4\nNA: 0.3", "second time"),
         ("na: 0.4", "na: 1.2", "impossible"),
