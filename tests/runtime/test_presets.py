@@ -6,6 +6,7 @@ import tifffile
 from scipy import ndimage
 
 from piddpm_runtime import InputError, Microscope, Restorer, restore, simulate
+from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.evaluation import psnr
 from piddpm_runtime.inference.model import SHIPPED
 from piddpm_runtime.options import PRESETS
@@ -60,10 +61,11 @@ def understated():
     return *simulate(sharp, replace(stated, na=1.45), 100_000, background=20), stated
 
 
-def test_an_understated_aperture_costs_little(understated):
+def test_widening_the_band_mends_an_understated_aperture(understated, monkeypatch):
     image, truth, stated = understated
-    right = psnr(restore(image, replace(stated, na=1.45)), truth)
-    assert psnr(restore(image, stated), truth) > right - 1
+    widened = psnr(restore(image, stated), truth)
+    monkeypatch.setattr(Survey, "band_step", lambda self, cutoff: 0)
+    assert widened > psnr(restore(image, stated), truth) + 0.2
 
 
 def test_the_command_says_that_it_widened_the_band(understated, piddpm):

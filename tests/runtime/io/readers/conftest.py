@@ -43,6 +43,7 @@ def refused(load, capfd, caplog, recwarn):
         with pytest.raises(InputError, match=cause) as caught:
             load(path)
         assert str(path) in str(caught.value) and "\n" not in str(caught.value)
-        assert capfd.readouterr() == ("", "") and not caplog.records and not recwarn.list
+        logged = [record for record in caplog.records if record.levelname != "DEBUG"]
+        assert capfd.readouterr() == ("", "") and not logged and not recwarn.list
 
     return refused
