@@ -87,3 +87,11 @@ def test_the_one_graph_widens_the_band_as_restorer_does(understated, tmp_path):
         restore(image, model=file, tile=128),
     ):
         assert np.abs(found - expected).max() < 1e-3 * np.ptp(expected)
+
+
+@pytest.mark.parametrize("preset", ["standard", "best"])
+def test_a_real_nucleus_leaves_no_haze_above_or_below_it(data, preset):
+    stack = tifffile.imread(data / "samples" / "dapi_widefield_stack.tif")
+    result = restore(stack, Microscope(1.45, 461, 0.13, z_step_um=0.3), preset=preset)
+    profile = result[:, 80:150, 35:65].mean(axis=(1, 2))
+    assert max(profile[:7].max(), profile[33:].max()) - profile.min() < 0.05 * np.ptp(profile)
