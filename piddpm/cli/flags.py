@@ -51,18 +51,23 @@ def add_request(command: ArgumentParser) -> Any:
     group.add_argument("--method", choices=["pi-ddpm", "richardson-lucy", "wiener"], help="default pi-ddpm")
     group.add_argument("--model", type=absolute, metavar="FILE", help="a model from `piddpm export`")
     group.add_argument("--iterations", type=int, metavar="N", help="of Richardson-Lucy (default 30)")
-    group.add_argument("--steps", type=int, metavar="N", help="of the reverse loop: 1 gives the mean, more a draw")
-    group.add_argument("--samples", type=int, metavar="N", help="draws to average; their spread is NAME.spread")
+    add_sampling(group, spread="NAME.spread")
     group.add_argument("--save-draws", action="store_true", help="write each as NAME.draw1 and so on")
-    group.add_argument("--seed", type=int, metavar="N", help="of the draws (default 0)")
-    group.add_argument("--guidance", type=float, metavar="X", help="the pull toward the measured image; 0 is none")
-    group.add_argument("--regulariser", choices=["tv", "l1"])
-    group.add_argument("--regulariser-weight", type=float, metavar="X", help="its λ, such as 0.005")
     group = command.add_argument_group("computer")
     group.add_argument("--tile", type=int, metavar="N", help="the largest side of a tile (default 512)")
     group.add_argument("--device", help="auto (the default), cpu, cuda, tensorrt, directml or coreml")
     group.add_argument("--threads", type=int, metavar="N", help="the most cores to use (default: all)")
     return group
+
+
+def add_sampling(group: Any, spread: str) -> None:
+    """`spread` says where the draws' spread goes."""
+    group.add_argument("--steps", type=int, metavar="N", help="of the reverse loop: 1 gives the mean, more a draw")
+    group.add_argument("--samples", type=int, metavar="N", help=f"draws to average; their spread is {spread}")
+    group.add_argument("--seed", type=int, metavar="N", help="of the draws (default 0)")
+    group.add_argument("--guidance", type=float, metavar="X", help="the pull toward the measured image; 0 is none")
+    group.add_argument("--regulariser", choices=["tv", "l1"])
+    group.add_argument("--regulariser-weight", type=float, metavar="X", help="its λ, such as 0.005")
 
 
 def request(arguments: Namespace) -> "Request":
@@ -77,7 +82,7 @@ def request(arguments: Namespace) -> "Request":
 
 
 def device(asked: "Request") -> str:
-    from piddpm_runtime.inference.model import working_device
+    from piddpm_runtime.inference.devices import working_device
 
     return working_device(asked.options.device) if asked.options.method == "pi-ddpm" else "cpu"
 

@@ -30,12 +30,7 @@ def add_commands(commands: Any) -> None:
     group.add_argument(
         "--shape", type=size, metavar="HEIGHTxWIDTH", help="take only frames of this size, and be faster"
     )
-    group.add_argument("--steps", type=int, metavar="N", help="of the reverse loop: 1 gives the mean, more a draw")
-    group.add_argument("--samples", type=int, metavar="N", help="draws to average")
-    group.add_argument("--seed", type=int, metavar="N", help="of the draws (default 0)")
-    group.add_argument("--guidance", type=float, metavar="X", help="the pull toward the measured image; 0 is none")
-    group.add_argument("--regulariser", choices=["tv", "l1"])
-    group.add_argument("--regulariser-weight", type=float, metavar="X", help="its λ, such as 0.005")
+    flags.add_sampling(group, spread="an output")
     flags.add_optics(command)
     command.set_defaults(run=_export)
 

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from piddpm_runtime.engine.layout import Layout, Optics, optics_to_use, why_not_3d
 from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.engine.survey import Survey, stacked, surveyed_planes
-from piddpm_runtime.engine.workers import restore_array
-from piddpm_runtime.errors import Cancelled, InputError
+from piddpm_runtime.engine.workers import Tally, restore_array
+from piddpm_runtime.errors import InputError
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.options import Options
@@ -71,19 +71,7 @@ class Restorer:
         `progress` is given the finished share, from 0 to 1, after each tile. Once `cancel` is set, from any thread,
         the run raises `Cancelled`. Neither applies to a dask array.
         """
-        pixels, done = _checked(image), 0
-
-        def pause() -> None:
-            if cancel and cancel.is_set():
-                raise Cancelled
-
-        def advance(count: int) -> None:
-            nonlocal done
-            pause()
-            done += count
-            if progress:
-                progress(done / pixels.size)
-
+        pixels = _checked(image)
         slices = self._slices(pixels.shape)
         make_plan = partial(_plan, self.options, self.optics, slices)
         if is_dask_array(pixels):
@@ -91,10 +79,11 @@ class Restorer:
 
             layers = lazy_layers(pixels, Layout.of(self.options, self.optics, slices), self.options, make_plan)
         else:
-            advance(0)
+            tally = Tally(pixels.size, progress, cancel)
+            tally.advance(0)
             plan = make_plan(stacked(surveyed_planes(pixels)))
-            plan.method.pause = pause  # type: ignore[method-assign]
-            layers, notes = restore_array(plan, pixels, advance)
+            plan.method.pause = tally.pause  # type: ignore[method-assign]
+            layers, notes = restore_array(plan, pixels, tally.advance)
             for note in notes:
                 log.warning(note)
         draws = tuple(layer for name, layer in layers.items() if name.startswith("draw"))

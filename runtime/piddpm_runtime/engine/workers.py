@@ -1,16 +1,18 @@
 """Running tiles on all cores, with only a few in memory at a time."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 from pathlib import Path
+from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from piddpm_runtime.engine.methods import Layers
 from piddpm_runtime.engine.plan import Plan
-from piddpm_runtime.errors import InputError
+from piddpm_runtime.errors import Cancelled, InputError
 from piddpm_runtime.options import SMALLEST_TILE
 from piddpm_runtime.parallel import in_order
 from piddpm_runtime.tiling import Region, Tile
@@ -23,6 +25,26 @@ SHARED_TILE_VOXELS = 2**22  # All cores work on one tile larger than this, so th
 np.empty(30 * 2**20, np.uint8)
 
 Progress = Callable[[int], object]  # Takes the count of pixels that has just been finished.
+
+
+@dataclass
+class Tally:
+    """Tells a caller the finished share of `total` pixels, and stops the run once `cancel` is set."""
+
+    total: int
+    progress: Callable[[float], object] | None
+    cancel: Event | None
+    done: int = 0
+
+    def pause(self) -> None:
+        if self.cancel and self.cancel.is_set():
+            raise Cancelled
+
+    def advance(self, pixels: int) -> None:
+        self.pause()
+        self.done += pixels
+        if self.progress:
+            self.progress(self.done / self.total)
 
 
 class Frame(NamedTuple):

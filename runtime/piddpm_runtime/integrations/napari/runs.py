@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime.errors import Cancelled, InputError
+from piddpm_runtime.engine.workers import Tally
+from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import labelled
 from piddpm_runtime.files.preparing import prepare
 from piddpm_runtime.files.request import Request
@@ -85,23 +86,12 @@ def restore_layer(
         raise InputError(
             f"The result needs {size / 2**30:.1f} GB, more than is free. `piddpm restore` has no such limit."
         )
-    done = 0
-
-    def pause() -> None:
-        if cancel.is_set():
-            raise Cancelled
-
-    def advance(pixels: int) -> None:
-        nonlocal done
-        pause()
-        done += pixels
-        progress(done / prod(part.shape))
-
+    tally = Tally(prod(part.shape), progress, cancel)
     for plan in plans:
-        plan.method.pause = pause  # type: ignore[method-assign]
-    advance(0)
+        plan.method.pause = tally.pause  # type: ignore[method-assign]
+    tally.advance(0)
     layers = {name: np.zeros(shape, np.float32) for name in request.options.layers}
-    restore_scene(replace(scene, pixels=part), channels, layers, request, advance)
+    restore_scene(replace(scene, pixels=part), channels, layers, request, tally.advance)
     inner = [
         slice(upscale * (c.start - w.start), upscale * (c.stop - w.start)) for c, w in zip(core, window, strict=True)
     ]
