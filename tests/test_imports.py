@@ -8,15 +8,16 @@ PACKAGES = [ROOT / "runtime/piddpm_runtime", ROOT / "piddpm", ROOT / "export/pid
 
 # From the bottom up. A part imports only itself and parts in the lines above its own.
 RUNTIME = [
-    "errors parallel tiling pictures specimens",
+    "errors notes parallel tiling pictures specimens",
     "arrays",
     "optics",
-    "diffusion classical simulation io",
+    "diffusion classical io",
     "stacks inference",
-    "options",
+    "options simulation",
     "engine",
     "trust",
-    "restorer files",
+    "files",
+    "restorer",
     "evaluation doctor integrations lightfield",
     "demo",
 ]

@@ -1,6 +1,6 @@
 """Recording what `Restorer` does to a frame, from its survey to its result, as one ONNX graph."""
 
-from dataclasses import fields, replace
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,11 @@ from piddpm_runtime.engine.methods import Layers
 from piddpm_runtime.engine.methods.planes import Diffusion
 from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.engine.survey import Survey
+from piddpm_runtime.engine.sweep import Piece, Sweep
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.inference.whole_sampler import CONTEXT, CONTEXT_VALUES, FRAME, NO_CONTEXT, BuiltIn
+from piddpm_runtime.optics.binning import repeated
+from piddpm_runtime.optics.calibration import Calibration
 from piddpm_runtime.options import Options
 from piddpm_runtime.tiling import Region, Tile
 
@@ -53,9 +56,11 @@ def one_graph(options: Options, built_in: BuiltIn) -> onnx.ModelProto:
     frame: Any = given.reshape(given.shape[2:])
     context = dict(zip(CONTEXT_VALUES, Traced(graph, CONTEXT, np.float32, NO_CONTEXT.shape), strict=True))
 
-    survey = _survey(frame, options, context)
-    plan = Plan(survey, built_in.optics)
-    plan.method = method = _Recorded(survey, plan.method.psf, plan.layout, False)
+    # The caller may know of saturation and padding that this frame is too small to show.
+    padded, raw = frame == context["padding"], frame
+    frame = np.where(padded, np.float32("nan"), np.where(frame > context["saturation"], context["saturation"], frame))
+    plan = Plan(_survey(frame, options, context), built_in.optics)
+    plan.method = method = _Recorded(plan.survey, plan.method.psf, plan.layout, False)
     method.nodes = _network_nodes(options.user_model().path)
     method.origin = [context[axis].astype(int) * options.upscale for axis in "yx"]
 
@@ -70,14 +75,16 @@ def one_graph(options: Options, built_in: BuiltIn) -> onnx.ModelProto:
 
     def restore(tile: Tile) -> Layers:
         if not built_in.shape:
-            return plan.restore(frame, tile, 1)
+            return plan.restore(frame, tile, 1)[0]
         shape = [sides.setdefault(n := side.stop - side.start, traced(n, graph)) for side in tile.window]
-        return plan.restore(frame[tile.window].reshape(shape), tile, 1)
+        return plan.restore(frame[tile.window].reshape(shape), tile, 1)[0]
 
     rows = [list(map(restore, row)) for _, row in groupby(tiles, lambda tile: tile.core[0].start)]
     layers: dict[str, Any] = {
         name: np.concat([np.concat([part[name] for part in row], 1) for row in rows]) for name in options.layers
     }
+    padded, raw = (repeated(each) if options.upscale > 1 else each for each in (padded, raw))
+    layers = {name: np.where(padded, raw if name in options.objects else 0, layer) for name, layer in layers.items()}
 
     shape: Any = built_in.shape or ("height", "width")
     fine = [n * options.upscale if built_in.shape or options.upscale == 1 else f"fine_{n}" for n in shape]
@@ -95,19 +102,22 @@ def one_graph(options: Options, built_in: BuiltIn) -> onnx.ModelProto:
     return model
 
 
-def _survey(frame: Any, options: Options, context: dict[str, Traced]) -> Survey:
+@dataclass
+class _GivenSurvey(Survey):
     """The frame's own, unless the caller gives one."""
-    survey, alone = Survey(frame[None], options), np.isnan(context["floor"])
 
-    def chosen(measured: Any) -> Any:
-        names = [item.name for item in fields(measured)]
-        return replace(measured, **{name: np.where(alone, getattr(measured, name), context[name]) for name in names})
+    context: dict[str, Traced] = field(default_factory=dict)
 
-    survey.calibration, survey.defects = chosen(survey.calibration), chosen(survey.defects)
-    measure, given = survey.band_step, context["band_step"].astype(int)
-    survey.band_step = lambda cutoff: np.where(alone, measure(cutoff), given)  # type: ignore[assignment,method-assign,return-value]
-    survey.no_light = np.nan  # Planes do not use it.
-    return survey
+    def band_step(self, cutoff: float) -> Any:
+        given = self.context["band_step"].astype(int)
+        return np.where(np.isnan(self.context["floor"]), super().band_step(cutoff), given)
+
+
+def _survey(frame: Any, options: Options, context: dict[str, Traced]) -> Survey:
+    sweep = Sweep.of_piece(frame[None], Piece(range(1), tuple(slice(0, length) for length in frame.shape)))
+    measured, alone = vars(Survey.of(sweep, options).calibration), np.isnan(context["floor"])
+    calibration = Calibration(**{name: np.where(alone, value, context[name]) for name, value in measured.items()})
+    return _GivenSurvey(sweep, options, calibration, context=context)
 
 
 def _network_nodes(file: Path) -> onnx.GraphProto:

@@ -10,7 +10,7 @@ from piddpm.data.example import SliceExample, as_fields
 from piddpm.data.microscopes import Conditions, central, happens
 from piddpm.data.objects import Objects
 from piddpm.data.simulation import Pool
-from piddpm_runtime.engine.survey import Survey, spread_over
+from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.optics.calibration import Calibration
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.options import Options
@@ -105,8 +105,10 @@ class StackSimulation:
         gain = np.float32(photons / max(blurred.max(), 1e-6))
         camera = Camera(offset=0, read_noise=log_uniform(rng, *self.conditions.read_noise))
         stack = camera.expose(gain * blurred + photons * log_uniform(rng, 0.003, 0.3), rng)
-        survey = Survey(stack[spread_over(slices, stack[0].size)], Options())
-        solver = StackSolver(instrument.psf, slices, survey.spectrum, survey.noise_variance, instrument.told)
+        survey = Survey.of(stack, Options())
+        solver = StackSolver(
+            instrument.psf, slices, survey.signal.spectrum, survey.signal.noise_variance, instrument.told
+        )
         solution, truth = solver(stack, self.iterations), gain * specimen[blur.inside, *view]
         # An even glow cannot be told from the background, and the runtime adds it back afterwards.
         truth = truth - np.float32(np.quantile(truth[:, ::4, ::4], 0.02))

@@ -10,6 +10,7 @@ from piddpm_runtime.errors import InputError
 Array: TypeAlias = Any  # A numpy array, a torch tensor, or a `Symbolic` array.
 
 TINY = 1e-20  # Keeps 0/0 finite, and lies far below any measured value.
+LAST = np.float32(1e37)  # Sorts after every measured value.
 
 
 class Symbolic:
@@ -29,8 +30,8 @@ def constant(values: Any, like: Array) -> Array:
     if isinstance(values, Symbolic):
         return values
     values = np.asarray(values)
-    single = values.astype(np.complex64 if np.iscomplexobj(values) else np.float32)
-    return single if isinstance(like, Symbolic) else namespace(like).asarray(single, device=device(like))
+    values = values.astype(np.complex64 if np.iscomplexobj(values) else np.float32)
+    return values if isinstance(like, Symbolic) else namespace(like).asarray(values, device=device(like))
 
 
 def surely(condition: Any) -> bool:
@@ -60,12 +61,17 @@ def take(table: Array, places: Array, axis: int = 0) -> Array:
     return np.take(np.asarray(table, like=places) if isinstance(places, Symbolic) else table, places, axis)  # type: ignore[call-overload]
 
 
-def finite(image: np.ndarray) -> np.ndarray:
-    """The image as float32. A pixel that is not a number would spread over its whole tile."""
+def single(image: np.ndarray) -> np.ndarray:
+    """The image as float32. A value too large for that becomes infinite."""
     if isinstance(image, Symbolic):
         return image
     with np.errstate(over="ignore"):
-        single = np.asarray(image, np.float32)
-    if image.dtype.kind == "f" and not np.isfinite([single.min(), single.max()]).all():
+        return np.asarray(image, np.float32)
+
+
+def finite(image: np.ndarray) -> np.ndarray:
+    """The image as float32, for a job that has no way around a pixel that is not a number."""
+    values = single(image)
+    if image.dtype.kind == "f" and not np.isfinite([values.min(), values.max()]).all():
         raise InputError("The image has pixels that are NaN or infinite. Replace them, or crop them away.")
-    return single
+    return values

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from piddpm_runtime.optics.blind import FREQUENCIES, Spectrum
 from piddpm_runtime.optics.blur import Blur
 
 LEAST_SHARE = 1e-6  # Of the mean: single precision cannot tell a blurred value below this from zero.
@@ -50,15 +51,10 @@ def wiener(image: np.ndarray, blur: Blur, balance: float) -> np.ndarray:
     return blur.basis.filter(image, blur.wiener(np.float32(balance) * blur.basis.frequency_squared))
 
 
-def wiener_balance(image: np.ndarray, blur: Blur, noise_variance: float) -> float:
-    """The balance under which the image is most likely, given an object spectrum that falls as 1/|f|²."""
-    basis = blur.basis
-    spectrum = np.abs(basis.forward(image - image.mean())) ** 2
-    spectrum *= image.var() / (spectrum.mean() or 1)
-    stride = 1 + spectrum.size // 2**15 * 2
-    power, response, f2 = (
-        a.ravel()[1::stride] for a in (spectrum, np.abs(blur.transfer) ** 2, basis.frequency_squared)
-    )
-    balances = np.geomspace(1e-3, 1e4, 57)
+def wiener_balance(spectrum: Spectrum, blur: Blur, noise_variance: float) -> float:
+    """The balance under which an image's spectrum is most likely, given an object's that falls as 1/|f|²."""
+    f2 = blur.basis.frequency_squared.ravel()[1:]
+    response, power = np.abs(blur.transfer).ravel()[1:] ** 2, np.interp(np.sqrt(f2), FREQUENCIES, spectrum.power)
+    balances = np.geomspace(1e-3, 1e4, 141)
     expected = max(noise_variance, 1e-30) * (1 + response / (balances[:, None] * f2))
     return float(balances[np.argmin((np.log(expected) + power / expected).sum(axis=1))])

@@ -1,8 +1,7 @@
 """The Python interface: an array in, an array out."""
 
-import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from threading import Event
 from typing import Any
@@ -12,27 +11,32 @@ from array_api_compat import is_dask_array
 from numpy.typing import ArrayLike
 
 from piddpm_runtime.engine.layout import Layout, Optics, optics_to_use, why_not_3d
-from piddpm_runtime.engine.plan import Plan
-from piddpm_runtime.engine.survey import Survey, stacked, surveyed_planes
+from piddpm_runtime.engine.sweep import Sweep
 from piddpm_runtime.engine.workers import Tally, restore_array
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.files.channels import ChannelOptics
+from piddpm_runtime.files.planning import PreparedChannel, plan_channel, restoration_record
+from piddpm_runtime.notes import NoteLog
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.options import Options
 from piddpm_runtime.parallel import one_blas_thread
 from piddpm_runtime.trust.checks import Checks, check
 
-log = logging.getLogger("piddpm")
-
 
 @dataclass(frozen=True)
 class Restoration:
-    """Arrays of the result's shape, in the input's counts."""
+    """Arrays of the result's shape, in the input's counts, with the notes and the record that a file would get.
+
+    For a dask array, the notes and the record are delayed too, and hold what is known before any tile is restored.
+    """
 
     image: Any
     std: Any = None  # With `uncertainty`: the standard deviation of the object about the image.
     spread: Any = None  # With `samples`: the standard deviation of the draws.
     draws: tuple[Any, ...] = ()  # With `save_draws`.
+    notes: Any = field(default_factory=list)
+    record: Any = field(default_factory=dict, repr=False)
 
 
 class Restorer:
@@ -44,9 +48,10 @@ class Restorer:
     With a whole-sampler file as the `model`, None stands for the optics built into it.
 
     >>> restorer = Restorer(Microscope(na=1.4, emission_nm=520, pixel_um=0.065), uncertainty=True)
-    >>> restorer(np.full((20, 30), 100)).shape
+    >>> image = np.random.default_rng(0).poisson(100, (20, 30))
+    >>> restorer(image).shape
     (20, 30)
-    >>> restorer.run(np.full((20, 30), 100)).std.shape
+    >>> restorer.run(image).std.shape
     (20, 30)
     """
 
@@ -56,7 +61,8 @@ class Restorer:
         self.optics: Optics | None = None
         if optics is not None:
             self.optics = optics if isinstance(optics, Microscope) else kernel_from(np.asarray(optics), None)
-        self.optics = optics_to_use(self.options, self.optics)
+        self._stated, self.optics = self.optics, optics_to_use(self.options, self.optics)
+        self._log = NoteLog()
 
     def __call__(self, image: ArrayLike) -> Any:
         """The restored image: float32, in the same counts."""
@@ -66,46 +72,54 @@ class Restorer:
     def run(
         self, image: ArrayLike, *, progress: Callable[[float], object] | None = None, cancel: Event | None = None
     ) -> Restoration:
-        """The restored image, with whatever else the options ask for.
+        """The restored image, with its notes and record, and whatever else the options ask for.
 
         `progress` is given the finished share, from 0 to 1, after each tile. Once `cancel` is set, from any thread,
         the run raises `Cancelled`. Neither applies to a dask array.
         """
         pixels = _checked(image)
-        slices = self._slices(pixels.shape)
-        make_plan = partial(_plan, self.options, self.optics, slices)
         if is_dask_array(pixels):
-            from piddpm_runtime.engine.lazy import lazy_layers
-
-            layers = lazy_layers(pixels, Layout.of(self.options, self.optics, slices), self.options, make_plan)
-        else:
-            tally = Tally(pixels.size, progress, cancel)
-            tally.advance(0)
-            plan = make_plan(stacked(surveyed_planes(pixels)))
-            plan.method.pause = tally.pause  # type: ignore[method-assign]
-            layers, notes = restore_array(plan, pixels, tally.advance)
-            for note in notes:
-                log.warning(note)
-        draws = tuple(layer for name, layer in layers.items() if name.startswith("draw"))
-        return Restoration(layers["image"], layers.get("std"), layers.get("spread"), draws)
+            return self._lazily(pixels)
+        tally = Tally(pixels.size, progress, cancel)
+        tally.advance(0)
+        channel = self._planned(self._slices(pixels.shape), Sweep.of(_planes(pixels), self.options.cores, tally.pause))
+        assert channel.plan
+        channel.plan.method.pause = tally.pause  # type: ignore[method-assign]
+        layers, findings = restore_array(channel.plan, pixels, tally.advance, channel.sampled_frame)
+        channel.conclude(findings)
+        self._log(channel.optics.notes)
+        return _restoration(layers, channel.optics.notes, restoration_record([channel], self.options, {}))
 
     @one_blas_thread
     def check(self, image: ArrayLike) -> Checks:
-        """Checks that need no ground truth, on the middle of the image, or of a series' middle frame."""
+        """Checks that need no ground truth, on the part of the image or series that has most detail."""
         pixels = _checked(image)
-        slices = self._slices(pixels.shape)
-        plan = _plan(
-            self.options, self.optics, slices, stacked([np.asarray(plane) for plane in surveyed_planes(pixels)])
-        )
-        return check(plan, [pixels[tuple(n // 2 for n in pixels.shape[: -3 if slices else -2])]])
+        channel = self._planned(self._slices(pixels.shape), Sweep.of(_planes(pixels), self.options.cores))
+        assert channel.plan
+        frame = np.unravel_index(channel.sampled_frame, pixels.shape[: -3 if channel.stacks else -2])
+        return check(channel.plan, [pixels[tuple(map(int, frame))]])
 
-    def _slices(self, shape: tuple[int, ...]) -> int | None:
+    def _lazily(self, pixels: Any) -> Restoration:
+        from dask import delayed
+
+        from piddpm_runtime.engine.lazy import lazy_layers, lazy_sweep
+
+        slices = self._slices(pixels.shape)
+        depth = None if slices == 1 or why_not_3d(self.options, self.optics, slices) else slices
+        channel = delayed(partial(self._planned, slices, logged=True))(lazy_sweep(pixels))
+        layers = lazy_layers(pixels, Layout.of(self.options, self.optics, depth), self.options, channel.plan)
+        record = delayed(partial(restoration_record, options=self.options, provenance={}))([channel])
+        return _restoration(layers, channel.optics.notes, record)
+
+    def _planned(self, slices: int, sweep: Sweep, logged: bool = False) -> PreparedChannel:
+        channel = plan_channel(sweep, ChannelOptics.from_program(self._stated, self.options), self.options, slices)
+        if logged:
+            self._log(channel.optics.notes)
+        return channel
+
+    def _slices(self, shape: tuple[int, ...]) -> int:
         deep = self.optics.z_step_um if isinstance(self.optics, Microscope) else getattr(self.optics, "ndim", 0) == 3
-        if not deep or len(shape) < 3:
-            return None
-        if note := why_not_3d(self.options, self.optics, shape[-3]):
-            log.warning(note)
-        return None if note else shape[-3]
+        return shape[-3] if deep and len(shape) > 2 else 1
 
 
 def restore(image: ArrayLike, optics: Microscope | ArrayLike | None = None, **options: Any) -> Any:
@@ -113,16 +127,13 @@ def restore(image: ArrayLike, optics: Microscope | ArrayLike | None = None, **op
     return Restorer(optics, **options)(image)
 
 
-def _plan(options: Options, optics: Optics | None, slices: int | None, planes: np.ndarray) -> Plan:
-    survey = Survey(planes, options)
-    if optics is not None:
-        plan = Plan(survey, optics, slices)
-        for note in plan.notes:
-            log.info(note)
-        return plan
-    scope = survey.spectrum.likely_microscope()
-    log.info("The blur was estimated from the image: a cutoff of %.2f cycles per pixel.", scope.cutoff)
-    return Plan(survey, scope, estimated=True)
+def _restoration(layers: dict[str, Any], notes: Any, record: Any) -> Restoration:
+    draws = tuple(layer for name, layer in layers.items() if name.startswith("draw"))
+    return Restoration(layers["image"], layers.get("std"), layers.get("spread"), draws, notes, record)
+
+
+def _planes(pixels: Any) -> list[Any]:
+    return [pixels[index] for index in np.ndindex(pixels.shape[:-2])]
 
 
 def _checked(given: ArrayLike) -> Any:

@@ -11,6 +11,7 @@ from piddpm_runtime.optics.blur import Blur
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.optics.psf import psf
+from piddpm_runtime.stacks.brightness import brightness_factor
 
 MOST_PHOTONS = 1e9
 
@@ -27,7 +28,8 @@ def simulate(
     """The noisy image, and the object in the same counts, both float32.
 
     The object's brightest pixel emits `photons`, and every pixel also collects `background`. A (Z, Y, X)
-    object is blurred in 3D if the optics have a z step or are a 3D kernel, and otherwise plane by plane.
+    object is blurred in 3D if the optics have a z step or are a 3D kernel, and otherwise plane by plane. For a
+    widefield stack, the object is returned in a restoration's unit: counts for each depth of field.
 
     >>> image, truth = simulate(np.eye(32), Microscope(na=1.4, emission_nm=520, pixel_um=0.065), photons=500)
     >>> float(truth.max())
@@ -38,15 +40,18 @@ def simulate(
     light = np.maximum(finite(np.asarray(sharp)), 0)
     light *= photons / (light.max() or 1)
     if isinstance(optics, Microscope):
-        optics = psf(optics, slices=2 * light.shape[-3] - 1 if optics.z_step_um and light.ndim > 2 else None)
-    camera = camera or Camera()
-    if optics.ndim == 3:
-        # Empty slices beyond the ends keep the mirrored edges from adding haze of their own.
-        extra = len(optics) // 4 + 1
-        padded = np.pad(light, [(0, 0)] * (light.ndim - 3) + [(extra, extra), (0, 0), (0, 0)])
-        first = len(optics) // 2 - light.shape[-3] // 2
-        near = slice(max(first, 0), first + light.shape[-3])  # The stack collects all the light of its middle.
-        blurred = Blur(optics / optics[near].sum(), padded.shape[-3:])(padded)[..., extra:-extra, :, :]
+        kernel = psf(optics, slices=2 * light.shape[-3] - 1 if optics.z_step_um and light.ndim > 2 else None)
     else:
-        blurred = Blur(optics, light.shape[-2:])(light)
+        kernel = optics
+    camera = camera or Camera()
+    if kernel.ndim == 3:
+        # Empty slices beyond the ends keep the mirrored edges from adding haze of their own.
+        extra = len(kernel) // 4 + 1
+        padded = np.pad(light, [(0, 0)] * (light.ndim - 3) + [(extra, extra), (0, 0), (0, 0)])
+        first = len(kernel) // 2 - light.shape[-3] // 2
+        near = slice(max(first, 0), first + light.shape[-3])  # The stack collects all the light of its middle.
+        blurred = Blur(kernel / kernel[near].sum(), padded.shape[-3:])(padded)[..., extra:-extra, :, :]
+        light *= brightness_factor(optics, kernel, light.shape[-3])
+    else:
+        blurred = Blur(kernel, light.shape[-2:])(light)
     return camera.expose(blurred + background, np.random.default_rng(seed)), camera.counts(light + background)

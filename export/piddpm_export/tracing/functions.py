@@ -64,9 +64,10 @@ RULES.update(
         np.zeros_like: lambda x, dtype=None: _expanded(traced(np.zeros((), dtype or x.dtype), x.graph), x.shape),
         np.ones_like: lambda x, dtype=None: _expanded(traced(np.ones((), dtype or x.dtype), x.graph), x.shape),
         np.count_nonzero: lambda mask: mask.sum(),
-        np.any: lambda mask, axis=None: _single(mask).max(axis) > 0,
+        np.any: lambda mask, axis=None, keepdims=False: _single(mask).max(axis, keepdims=keepdims) > 0,
         np.all: lambda mask, axis=None: _single(mask).min(axis) > 0,
         np.sort: lambda x, axis=-1: _sorted(x, axis)[0],
+        np.argmax: lambda x: _sorted(-x.reshape(-1), 0)[1][0],
         np.argsort: lambda x, axis=-1, kind=None: _sorted(x, axis)[1],
     }
 )

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
-from piddpm_runtime.engine.plan import Plan
+from piddpm_runtime.engine.plan import Findings, Plan
 from piddpm_runtime.engine.workers import Frame, Progress, pixel_count
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.tiling import Tile
@@ -59,10 +59,10 @@ class Cluster:
         """What to pass to tasks in place of a large value. It is sent once, and sent again if it is lost."""
         return self.client.submit(partial(_same, value), pure=False)
 
-    def restore_frames(self, plan: Plan, frames: Sequence[Frame], progress: Progress) -> list[str]:
+    def restore_frames(self, plan: Plan, frames: Sequence[Frame], progress: Progress) -> Findings:
         """As `workers.restore_frames`, with each worker reading and writing its own tiles."""
         shared = self.share(plan)
-        tiles, notes = plan.layout.tiles(frames[0].source.shape, plan.options.tile), set()
+        tiles, findings = plan.layout.tiles(frames[0].source.shape, plan.options.tile), Findings()
 
         def tasks() -> Iterator[tuple]:
             for frame in frames:
@@ -71,16 +71,17 @@ class Cluster:
                     yield from ((partial(_restore_tile, frame, tile), shared, lighting) for tile in remaining)
 
         for pixels, found in self.run(tasks()):
-            notes.update(found)
+            findings += found
             progress(pixels)
-        return sorted(notes)
+        return findings
 
 
 def _same(value: object) -> object:
     return value
 
 
-def _restore_tile(frame: Frame, tile: Tile, plan: Plan, lighting: tuple) -> tuple[int, list[str]]:
-    gains, notes = lighting
-    layers = plan.restore(frame.source[tile.window], tile, 1, gains)
-    return pixel_count(tile.core), notes + frame.store(tile, layers, plan.options.upscale)
+def _restore_tile(frame: Frame, tile: Tile, plan: Plan, lighting: tuple) -> tuple[int, Findings]:
+    gains, lit = lighting
+    layers, found = plan.restore(frame.source[tile.window], tile, 1, gains, frame.sampled)
+    frame.store(tile, layers, plan.options.upscale)
+    return pixel_count(tile.core), lit + found

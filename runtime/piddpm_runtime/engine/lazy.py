@@ -1,7 +1,7 @@
 """Restoring a dask array, with one task for each tile and nothing computed until the user asks."""
 
-from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import dask
@@ -10,15 +10,32 @@ import numpy as np
 
 from piddpm_runtime.engine.layout import Layout
 from piddpm_runtime.engine.plan import Plan
-from piddpm_runtime.engine.survey import surveyed_planes
+from piddpm_runtime.engine.sweep import Sweep, has_totals, pieces
 from piddpm_runtime.options import Options
 from piddpm_runtime.stacks.flicker import patch_means
 from piddpm_runtime.tiling import Tile
 
+MERGED = 8  # Sweeps in one task.
 
-def lazy_layers(image: da.Array, layout: Layout, options: Options, make_plan: Callable[[np.ndarray], Plan]) -> dict:
-    """Each layer as a dask array. The survey and the plan are tasks too."""
-    plan = dask.delayed(make_plan)(da.stack(surveyed_planes(image)))
+
+def lazy_sweep(image: da.Array) -> Any:
+    """The delayed `Sweep` of all the planes."""
+    planes = image.rechunk(dict.fromkeys(range(image.ndim - 3), 1)).reshape(-1, *image.shape[-2:])
+    count, shape = len(planes), planes.shape[1:]
+    parts, totalled = pieces(count, shape), has_totals(count, shape)
+    sides = zip(*((slice(piece.planes.start, piece.planes.stop), *piece.region) for piece in parts), strict=True)
+    chunks = [tuple(stop - start for start, stop in sorted({(s.start, s.stop) for s in axis})) for axis in sides]
+    sweeps = [
+        dask.delayed(partial(Sweep.of_piece, piece=piece, totalled=totalled))(block)
+        for piece, block in zip(parts, planes.rechunk(tuple(chunks)).to_delayed().ravel(), strict=True)
+    ]
+    while len(sweeps) > 1:
+        sweeps = [dask.delayed(reduce)(add, sweeps[start : start + MERGED]) for start in range(0, len(sweeps), MERGED)]
+    return sweeps[0]
+
+
+def lazy_layers(image: da.Array, layout: Layout, options: Options, plan: Any) -> dict:
+    """Each layer as a dask array, given the delayed `Plan`."""
     ndim = 3 if layout.slices else 2
     tiles = layout.tiles(image.shape[-ndim:], options.tile)
     rows, columns = (
@@ -58,7 +75,7 @@ def _patches(image: da.Array) -> da.Array:
 
 
 def _patch_block(block: np.ndarray) -> np.ndarray:
-    return patch_means(block.reshape(block.shape[-2:])).reshape(*block.shape[:-2], 1, -1)
+    return patch_means(block.reshape(block.shape[-2:]), has_gaps=True).reshape(*block.shape[:-2], 1, -1)
 
 
 def _restore_block(
@@ -66,6 +83,6 @@ def _restore_block(
 ) -> np.ndarray:
     tile = tiles[block_id[-2] * columns + block_id[-1]]
     gains = None if patches is None else plan.lighting_from(patches.reshape(-1, patches.shape[-1]))[0]
-    layers = plan.restore(block.reshape(block.shape[-len(tile.core) :]), tile, 1, gains)
+    layers = plan.restore(block.reshape(block.shape[-len(tile.core) :]), tile, 1, gains)[0]
     stacked = np.stack([layers[name] for name in plan.options.layers])
     return stacked.reshape(-1, *block.shape[:-2], *stacked.shape[-2:])

@@ -1,67 +1,66 @@
 """What is measured once for an image or a whole series, before any tile is restored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import isqrt, prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from piddpm_runtime.arrays import finite, surely
+from piddpm_runtime.arrays import LAST, choose, surely
+from piddpm_runtime.engine.sweep import Sweep
 from piddpm_runtime.optics.band import band_step
 from piddpm_runtime.optics.blind import Spectrum
-from piddpm_runtime.optics.calibration import Calibration, calibrate
-from piddpm_runtime.optics.defects import Defects, fill_in, find_defects
+from piddpm_runtime.optics.calibration import Calibration, calibrate, fit_calibration
+from piddpm_runtime.optics.defects import Defects
+from piddpm_runtime.optics.inpainting import inpaint
+from piddpm_runtime.optics.signal import Signal, side_around
 from piddpm_runtime.options import Options
+from piddpm_runtime.tiling import Region
 
-PLANES = 9  # The most that are looked at.
-PIXELS = 2**26  # And the most pixels among them.
-
-
-def spread_over(count: int, plane_pixels: int) -> list[int]:
-    """Which of `count` planes to survey."""
-    wanted = min(count, PLANES, max(PIXELS // plane_pixels, 1))
-    return [round(place * (count - 1) / max(wanted - 1, 1)) for place in range(wanted)]
-
-
-def middle(shape: Sequence[int], side: int) -> tuple[slice, ...]:
-    """The central part, at most `side` long on each axis."""
-    return tuple(slice(start := max(n - side, 0) // 2, min(start + side, n)) for n in shape)
-
-
-def surveyed_planes(image: Any) -> list[Any]:
-    """The planes of an array (..., Y, X) that stand for all of it."""
-    leading, region = image.shape[:-2], middle(image.shape[-2:], isqrt(PIXELS))
-    places = spread_over(prod(leading), prod(image.shape[-2:]))
-    return [image[*map(int, np.unravel_index(place, leading)), *region] for place in places]
-
-
-def stacked(planes: list[np.ndarray]) -> np.ndarray:
-    """A single plane, which may be very large, is not copied."""
-    return np.stack(planes) if len(planes) > 1 else planes[0][None]
+GLANCE_SIDE = 256
 
 
 @dataclass
 class Survey:
-    """Measurements on some planes, (N, Y, X) in their own type, that stand for all."""
+    """The noise, the levels and the spectrum of all the planes of a channel.
 
-    planes: np.ndarray
+    The spectra come from the sweep's excerpts, without the `defects`, which a survey has once the optics are known.
+    """
+
+    sweep: Sweep
     options: Options
-    defects: Defects = field(init=False)
-    calibration: Calibration = field(init=False)
+    calibration: Calibration
+    defects: Defects = field(default_factory=Defects)
 
-    def __post_init__(self) -> None:
-        counts = finite(self.planes)
-        self.defects = find_defects(self.planes)
-        self._clipped = self.defects.clipped(self.planes)
-        if not surely(~self._clipped.any()):
-            counts = np.where(self._clipped & ~self._clipped.all(), np.float32("nan"), counts)
-        self.calibration = calibrate(counts, **self.options.camera())
+    @classmethod
+    def of(cls, planes: Sequence[Any] | np.ndarray | Sweep, options: Options) -> Self:
+        """From planes of one shape, or their sweep."""
+        sweep = planes if isinstance(planes, Sweep) else Sweep.of(planes)  # type: ignore[arg-type]
+        floor = choose(sweep.floor < LAST, sweep.floor, 0.0)
+        return cls(sweep, options, fit_calibration(floor, sweep.levels, **options.camera()))
+
+    def without_defects(self, spill: float) -> Self:
+        """For optics that spill this much of a spot's light on its neighbours."""
+        defects = replace(self.defects, spill=spill)
+        if spill and (totals := self.sweep.totals):
+            # Leaving out each pixel's highest value leaves out the cosmic rays. A mean of few planes would be noisy.
+            others = np.asarray(totals.count, np.float32) - 1
+            scarce = others < max(others.max() / 2, 2)
+            mean = np.where(scarce, np.float32("nan"), (totals.sum - totals.highest) / np.maximum(others, 1))
+            if not scarce.all():
+                found = Defects(spill).find(mean, calibrate(mean), scarce if scarce.any() else None)
+                defects = Defects(spill, np.array(np.nonzero(found)))
+        return replace(self, sweep=replace(self.sweep, totals=None), defects=defects)
 
     def band_step(self, cutoff: float) -> int:
         """By how many steps the image's band is wider than stated."""
-        return band_step(self.planes, self._clipped, cutoff)
+        unmeasured = np.stack([np.isnan(excerpt.counts) for excerpt in self._alike])
+        return band_step(self.excerpts, unmeasured, cutoff)
+
+    @property
+    def has_gaps(self) -> bool:
+        return not surely(self.sweep.missing + self.sweep.saturated == 0)
 
     @property
     def offset(self) -> float:
@@ -76,25 +75,52 @@ class Survey:
         if self.options.offset is not None:
             return self.options.offset
         floor, variance, gain = self.calibration.floor, self.calibration.floor_variance, self.calibration.gain
-        lowest = self.offset - 3 * (float(self.planes[:, ::4, ::4].mean()) - floor)  # Where the line is nearly flat.
+        lowest = self.offset - (self.brightest - floor)  # For a line that is nearly flat.
         return min(self.offset, max(floor - variance / gain, lowest)) if gain else min(self.offset, lowest)
 
-    @cached_property
-    def saturated_pixels(self) -> int:
-        return 0 if self.defects.saturation is None else int(np.count_nonzero(self.planes >= self.defects.saturation))
+    @property
+    def background(self) -> float:
+        """The level of the darkest place."""
+        return float(self.sweep.background if self.sweep.background < LAST else self.calibration.floor)
+
+    @property
+    def brightest(self) -> float:
+        """The level of the brightest few squares."""
+        levels = self.sweep.levels
+        return float(levels.mean.max(where=levels.squares > 0, initial=self.calibration.floor))
 
     @cached_property
-    def mended(self) -> np.ndarray:
-        """The middle of the planes with the most contrast, with clipped pixels filled in."""
-        region = middle(self.planes.shape[1:], 512)
-        crops = fill_in(finite(self.planes[:, *region]), self._clipped[:, *region])
-        return crops[np.argsort(-crops.std(axis=(1, 2)))[:3]]
-
-    @cached_property
-    def noise_variance(self) -> float:
-        """The mean over the planes that the spectrum comes from."""
-        return float(np.mean(self.calibration.sigma(self.mended - self.calibration.floor) ** 2))
+    def excerpts(self) -> np.ndarray:
+        """(N, Y, X): where the planes have most detail, with gaps and defects inpainted."""
+        return np.stack([self._inpainted(excerpt.counts, excerpt.region) for excerpt in self._alike])
 
     @cached_property
     def spectrum(self) -> Spectrum:
-        return Spectrum.of(self.mended)
+        return Spectrum.of(self.excerpts)
+
+    @cached_property
+    def glance(self) -> Spectrum:
+        """A quicker spectrum, of the one place with most detail."""
+        best = self.sweep.excerpts[0]
+        starts = [side.start for side in best.region]
+        axes = zip(np.subtract(best.centre, starts), best.counts.shape, strict=True)
+        part = tuple(side_around(*axis, GLANCE_SIDE) for axis in axes)
+        region = tuple(slice(start + side.start, start + side.stop) for start, side in zip(starts, part, strict=True))
+        return Spectrum.of(self._inpainted(best.counts[part], region)[None])
+
+    @cached_property
+    def signal(self) -> Signal:
+        """Where it is strongest."""
+        return max((Signal.of(plane, self.calibration) for plane in self.excerpts), key=lambda found: found.strength)
+
+    @property
+    def _alike(self) -> list:
+        """The excerpts that have much of the best one's detail. The parts of a huge plane may differ in shape."""
+        best, *others = self.sweep.excerpts
+        return [best, *(e for e in others if e.detail > 0.3 * best.detail and e.counts.shape == best.counts.shape)]
+
+    def _inpainted(self, counts: np.ndarray, region: Region) -> np.ndarray:
+        gaps = np.isnan(counts) if self.has_gaps else None
+        unusable = self.defects.within(region).find(counts, self.calibration, gaps)
+        unusable = unusable if gaps is None else unusable | gaps
+        return counts if surely(~unusable.any()) else inpaint(counts, unusable)

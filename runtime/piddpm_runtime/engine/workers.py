@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piddpm_runtime.engine.methods import Layers
-from piddpm_runtime.engine.plan import Plan
+from piddpm_runtime.engine.plan import Findings, Plan
 from piddpm_runtime.errors import Cancelled, InputError
 from piddpm_runtime.options import SMALLEST_TILE
 from piddpm_runtime.parallel import in_order
@@ -56,57 +56,53 @@ class Frame(NamedTuple):
     source: Any
     sinks: Mapping[str, Any]
     ledgers: tuple[Path, ...] = ()
+    sampled: bool = False  # Whether the fit is checked on this frame.
 
     def remaining(self, tiles: list[Tile]) -> list[Tile]:
         return [tile for tile in tiles if not (self.ledgers and all(map(Path.exists, self._entries(tile))))]
 
-    def store(self, tile: Tile, layers: Layers, upscale: int) -> list[str]:
-        """Write a tile's layers. Returns notes for the user."""
-        notes = []
+    def store(self, tile: Tile, layers: Layers, upscale: int) -> None:
         for name, layer in layers.items():
-            dtype = self.sinks[name].dtype
-            if dtype.kind == "u":
-                rounded = np.rint(layer, dtype=np.float32)
-                layer = rounded.clip(0, np.iinfo(dtype).max)
-                if (layer != rounded).any():
-                    notes.append(f"Some values lie outside {dtype}, and were clipped. float32 keeps them.")
             self.sinks[name][tile.upscaled(upscale).core] = layer
         for entry in self._entries(tile):
             entry.touch()
-        return notes
 
     def _entries(self, tile: Tile) -> list[Path]:
         place = "-".join(f"{side.start}_{side.stop}" for side in tile.core)
         return [ledger.with_name(f"{ledger.name}-{place}") for ledger in self.ledgers]
 
 
-def restore_frames(plan: Plan, frames: Sequence[Frame], progress: Progress = lambda pixels: None) -> list[str]:
-    """Restore frames of one shape. Returns notes for the user."""
-    largest, notes = plan.options.tile, []
+def restore_frames(plan: Plan, frames: Sequence[Frame], progress: Progress = lambda pixels: None) -> Findings:
+    """Restore frames of one shape."""
+    largest, findings = plan.options.tile, Findings()
     while True:
         done = 0
         try:
             for pixels, found in _restore_tiles(plan, frames, plan.layout.tiles(frames[0].source.shape, largest)):
-                done += pixels
-                notes += [note for note in dict.fromkeys(found) if note not in notes]
+                done, findings = done + pixels, findings + found
                 progress(pixels)
-            return notes
+            return findings
         except MemoryError:
             largest = min(largest, max(frames[0].source.shape[-2:])) // 2
             if largest < SMALLEST_TILE:
                 raise InputError(
                     "There is not enough memory for even the smallest tile. Close other programs."
                 ) from None
-            notes = [f"Memory ran out, so tiles were made smaller: {largest} pixels."]
+            findings = Findings((f"Memory ran out, so tiles were made smaller: {largest} pixels.",))
             progress(-done)
 
 
-def restore_array(plan: Plan, image: np.ndarray, progress: Progress = lambda pixels: None) -> tuple[Layers, list[str]]:
-    """The layers of an array whose last axes are a frame, and notes for the user."""
+def restore_array(
+    plan: Plan, image: np.ndarray, progress: Progress = lambda pixels: None, sampled_frame: int | None = None
+) -> tuple[Layers, Findings]:
+    """The layers of an array whose last axes are a frame."""
     shape = (*image.shape[:-2], *(length * plan.options.upscale for length in image.shape[-2:]))
     layers = {name: np.empty(shape, np.float32) for name in plan.options.layers}
     indices = np.ndindex(image.shape[: -3 if plan.layout.slices else -2])
-    frames = [Frame(image[index], {name: layer[index] for name, layer in layers.items()}) for index in indices]
+    frames = [
+        Frame(image[index], {name: layer[index] for name, layer in layers.items()}, sampled=number == sampled_frame)
+        for number, index in enumerate(indices)
+    ]
     return layers, restore_frames(plan, frames, progress)
 
 
@@ -114,7 +110,7 @@ def pixel_count(region: Region) -> int:
     return prod(side.stop - side.start for side in region)
 
 
-def _restore_tiles(plan: Plan, frames: Sequence[Frame], tiles: list[Tile]) -> Iterator[tuple[int, list[str]]]:
+def _restore_tiles(plan: Plan, frames: Sequence[Frame], tiles: list[Tile]) -> Iterator[tuple[int, Findings]]:
     # A tile on each core is faster than all cores on each tile. Cores that are left over share a tile's work.
     large = plan.layout.slices and pixel_count(tiles[0].window) > SHARED_TILE_VOXELS
     workers = 1 if large else min(plan.options.cores, len(frames) * len(tiles))
@@ -129,8 +125,10 @@ def _restore_tiles(plan: Plan, frames: Sequence[Frame], tiles: list[Tile]) -> It
                 for tile in remaining:
                     yield partial(restore, frame, source[tile.window], tile, *lighting)
 
-    def restore(frame: Frame, pixels: np.ndarray, tile: Tile, gains: np.ndarray | None, notes: list[str]) -> tuple:
-        return frame, tile, plan.restore(pixels, tile, threads, gains), notes
+    def restore(frame: Frame, pixels: np.ndarray, tile: Tile, gains: np.ndarray | None, lit: Findings) -> tuple:
+        layers, found = plan.restore(pixels, tile, threads, gains, frame.sampled)
+        return frame, tile, layers, lit + found
 
-    for frame, tile, layers, notes in in_order(tasks(), workers):
-        yield pixel_count(tile.core), notes + frame.store(tile, layers, plan.options.upscale)
+    for frame, tile, layers, found in in_order(tasks(), workers):
+        frame.store(tile, layers, plan.options.upscale)
+        yield pixel_count(tile.core), found

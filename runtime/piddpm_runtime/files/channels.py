@@ -6,13 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from piddpm_runtime.engine.layout import kernel_for
+from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.given import Given, flag_for
 from piddpm_runtime.files.psf_files import read_psf
 from piddpm_runtime.io.scene import Scene
+from piddpm_runtime.notes import Remark
 from piddpm_runtime.optics.blind import Spectrum
-from piddpm_runtime.optics.microscope import Microscope
+from piddpm_runtime.optics.camera import Camera
+from piddpm_runtime.optics.defects import spill_of
+from piddpm_runtime.optics.microscope import AIR, OIL, WATER, Microscope
+from piddpm_runtime.options import Options
 
+MEDIA = {AIR: "air", WATER: "water", OIL: "oil"}
+UNKNOWN_SPILL = 0.15  # Before the blur is known, only a pixel that stands all but alone is a defect.
 NEEDED = ("na", "emission_nm", "pixel_um")
 USUAL = {"na": (0.1, 1.5), "emission_nm": (420, 720), "pixel_um": (0.002, 20)}  # Bounds on what is missing.
 
@@ -31,6 +39,11 @@ APPROXIMATIONS: dict[str, tuple[dict[str, Any], str]] = {
 }
 NOT_FROM_OPTICS = ("STED", "Airyscan")
 
+TOO_SHARP = (
+    "The image has finer detail than its optics can pass: the pixel size, NA or wavelength is wrong, "
+    "or it is deconvolved already."
+)
+
 
 @dataclass
 class ChannelOptics:
@@ -41,6 +54,8 @@ class ChannelOptics:
     notes: list[str] = field(default_factory=list)
     instrument: str | None = None
     deconvolved: bool = False
+    too_wide: bool = False  # The image is sharper than the stated optics allow.
+    assumed: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, scene: Scene, index: int, given: Given) -> "ChannelOptics":
@@ -60,6 +75,19 @@ class ChannelOptics:
         if optics.instrument == "two-photon":
             # A closed pinhole at the excitation's own wavelength multiplies the focus by itself.
             optics.set({"emission_nm": optics.values.get("excitation_nm"), "pinhole_au": 0.05}, "approximation")
+        return optics
+
+    @classmethod
+    def from_program(cls, stated: Microscope | np.ndarray | None, options: Options) -> "ChannelOptics":
+        """What a program passes counts as typed. A `Microscope` always states its modality."""
+        optics = cls()
+        if isinstance(stated, Microscope):
+            values = {item.name: (getattr(stated, item.name), item.default) for item in fields(stated)}
+            chosen = {name: value for name, (value, usual) in values.items() if value != usual or name == "modality"}
+            optics.set(chosen, "flag")
+        else:
+            optics.set({"psf": stated}, "flag")
+        optics.set({item.name: getattr(options, item.name) for item in fields(Camera)}, "flag")
         return optics
 
     def set(self, values: dict[str, Any], source: str) -> None:
@@ -88,6 +116,8 @@ class ChannelOptics:
         """The measured PSF if there is one, and otherwise the microscope."""
         if "psf" not in self.values:
             return self.microscope()
+        if isinstance(self.values["psf"], np.ndarray):
+            return self.values["psf"]
         spacing = (self.values.get("z_step_um"), self.values.get("pixel_um"))
         return read_psf(Path(self.values["psf"]), *spacing, ndim)
 
@@ -100,7 +130,7 @@ class ChannelOptics:
         typed = any(self.sources.get(name) == "flag" for name in ("psf", "na", "emission_nm"))
         return self.stated() if typed else built_in
 
-    def resolve(self, spectrum: Spectrum, stack: bool = False) -> Microscope | np.ndarray:
+    def resolve(self, survey: Survey, stack: bool = False) -> Microscope | np.ndarray:
         """The optics to restore with, once they have been held against the image."""
         if "psf" in self.values:
             return self.stated(3 if stack else 2)
@@ -108,37 +138,63 @@ class ChannelOptics:
         if self.deconvolved:
             self.notes.append("The file says that it is deconvolved already. Restore the raw image if you have it.")
         if (self.deconvolved or self.instrument in NOT_FROM_OPTICS) and not flagged:
-            return self._estimate(spectrum.likely_microscope(lowest=self._cutoff_bounds()[0]), "")
+            return self._estimate(survey, self._cutoff_bounds()[0])
         if self.missing:
-            scope = spectrum.likely_microscope(*self._cutoff_bounds())
-            return self._estimate(scope, f" To use the true optics, give {', '.join(map(flag_for, self.missing))}.")
+            advice = f" To use the true optics, give {', '.join(map(flag_for, self.missing))}."
+            return self._estimate(survey, *self._cutoff_bounds(), advice)
         scope = self.microscope()
-        if spectrum.is_sharper_than(scope):
-            self.notes.append(
-                "The image has finer detail than its optics can pass: the pixel size, NA or wavelength is wrong, "
-                "or it is deconvolved already."
-            )
-            # Sharpening by a blur that cannot be there would ring. What the user typed is still obeyed.
-            if "flag" not in map(self.sources.get, NEEDED):
-                return self._estimate(spectrum.likely_microscope(lowest=scope.cutoff), "")
-        elif spectrum.is_blurrier_than(scope):
-            self.notes.append("The image is far blurrier than its optics imply: check the pixel size, NA and focus.")
+        # Defects also look like detail, but are worth looking for only once a glance has raised a doubt.
+        if doubt := _contradiction(survey.glance, scope):
+            doubt = _contradiction(survey.without_defects(spill_of(kernel_for(scope)) ** 2).spectrum, scope)
+        self.notes += [doubt] if doubt else []
+        self.too_wide = doubt == TOO_SHARP
+        # Sharpening by a blur that cannot be there would ring. What the user typed is still obeyed.
+        if self.too_wide and "flag" not in map(self.sources.get, NEEDED):
+            return self._estimate(survey, scope.cutoff)
+        self._note_assumptions(scope)
         return scope
 
     def record(self) -> dict[str, dict[str, Any]]:
-        plain = {name: value.name if isinstance(value, Path) else value for name, value in self.values.items()}
-        return {name: {"value": value, "source": self.sources[name]} for name, value in plain.items()}
+        found = {name: {"value": _plain(value), "source": self.sources[name]} for name, value in self.values.items()}
+        return found | {name: {"value": value, "source": "assumed"} for name, value in self.assumed.items()}
 
-    def _estimate(self, scope: Microscope, advice: str) -> Microscope:
+    def _note_assumptions(self, scope: Microscope) -> None:
+        usual = {
+            "modality": (scope.modality, f"the modality is {scope.modality}"),
+            "immersion_index": (scope.immersion, f"the immersion is {MEDIA.get(scope.immersion)}"),
+        }
+        if scope.modality == "confocal":
+            usual["pinhole_au"] = (scope.pinhole_au, f"the pinhole is {scope.pinhole_au:g} AU")
+        usual = {name: pair for name, pair in usual.items() if name not in self.values}
+        self.assumed = {name: value for name, (value, _) in usual.items()}
+        if usual:
+            phrases = (f"{phrase} ({flag_for(name)})" for name, (_, phrase) in usual.items())
+            self.notes.append(Remark(f"Not stated, so assumed: {'; '.join(phrases)}."))
+
+    def _estimate(self, survey: Survey, lowest: float, highest: float = np.inf, advice: str = "") -> Microscope:
+        scope = survey.without_defects(UNKNOWN_SPILL).spectrum.likely_microscope(lowest, highest)
         self.set({"cutoff": round(scope.cutoff, 4)}, "estimate")
-        self.notes.append(
-            f"The blur was estimated from the image: detail down to {1 / scope.cutoff:.1f} pixels.{advice}"
-        )
+        detail = f"detail down to {1 / scope.cutoff:.1f} pixels"
+        self.notes.append(Remark(f"The blur was estimated from the image: {detail}.{advice}"))
         return scope
 
     def _cutoff_bounds(self) -> tuple[float, float]:
         na, emission, pixel = ((self.values[name],) * 2 if name in self.values else USUAL[name] for name in NEEDED)
         return 2e3 * na[0] * pixel[0] / emission[1], 2e3 * na[1] * pixel[1] / emission[0]
+
+
+def _contradiction(spectrum: Spectrum, scope: Microscope) -> str | None:
+    """The line that says how an image disagrees with its optics, if it does."""
+    if spectrum.is_sharper_than(scope):
+        return TOO_SHARP
+    if not spectrum.is_blurrier_than(scope):
+        return None
+    pitch = f" Is {scope.pixel_um:g} µm the camera's pitch? Divide it by the magnification." * (scope.pixel_um >= 2)
+    return f"The image is far blurrier than its optics imply: check the pixel size, NA and focus.{pitch}"
+
+
+def _plain(value: Any) -> Any:
+    return value.name if isinstance(value, Path) else "an array" if isinstance(value, np.ndarray) else value
 
 
 def channel_optics(scene: Scene, given: Given, chosen: list[int] | None = None) -> list[ChannelOptics]:

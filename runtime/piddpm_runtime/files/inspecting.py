@@ -7,7 +7,8 @@ from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import labelled
 from piddpm_runtime.files.channels import ChannelOptics, channel_optics
 from piddpm_runtime.files.given import Given, flag_for
-from piddpm_runtime.files.preparing import survey_channel
+from piddpm_runtime.files.planning import survey_with
+from piddpm_runtime.files.preparing import sweep_channel
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.options import Options
@@ -38,7 +39,7 @@ def _describe(scene: Scene, given: Given, axes: str | None) -> dict[str, Any]:
         try:
             if not optics.missing and "psf" not in given:
                 undersampled = _note_sampling(optics) or bool(undersampled)
-            optics.resolve(survey_channel(scene, index, optics, Options()).spectrum)
+            optics.resolve(survey_with(sweep_channel(scene, index, Options().cores), optics, Options()))
         except InputError as error:
             optics.notes.append(str(error))
         notes += [f"channel {index}: {note}" if len(channels) > 1 else note for note in optics.notes]

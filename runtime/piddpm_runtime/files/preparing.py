@@ -1,17 +1,16 @@
 """From a scene and a request to a plan for each channel, and a description of the result."""
 
-from dataclasses import asdict, dataclass, replace
-from math import isqrt, prod
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from piddpm_runtime import __version__
-from piddpm_runtime.engine.layout import largest_tile, why_not_3d
-from piddpm_runtime.engine.plan import Plan
-from piddpm_runtime.engine.survey import PIXELS, Survey, middle, spread_over, stacked
+from piddpm_runtime.engine.layout import largest_tile
+from piddpm_runtime.engine.sweep import Sweep
 from piddpm_runtime.files.axes import View, frame_indices
 from piddpm_runtime.files.channels import ChannelOptics, channel_optics
+from piddpm_runtime.files.planning import PreparedChannel, plan_channel, restoration_record
 from piddpm_runtime.files.request import Request
 from piddpm_runtime.io.ome_tiff import Blank
 from piddpm_runtime.io.scene import Channel, Scene
@@ -20,34 +19,14 @@ from piddpm_runtime.stacks.blur import MOST_SLICES
 from piddpm_runtime.trust.checks import check
 from piddpm_runtime.trust.report import Section
 
-CAMERA = ("gain", "offset", "read_noise")
-THIN_LIGHT = ("TIRF", "light sheet")  # They light one plane at a time, so a stack of them is not a widefield's.
+CHECKED_PLANES = 9
 
 
-@dataclass
-class PreparedChannel:
-    index: int
-    optics: ChannelOptics
-    plan: Plan | None  # None passes the channel through.
-    section: Section | None = None  # Its checks, if they were asked for.
-
-    @property
-    def stacks(self) -> bool:
-        return bool(self.plan and self.plan.layout.slices)
-
-    def record(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        if self.plan:
-            found = {"noise": asdict(self.plan.calibration), "settings": self.plan.method.settings()}
-            found |= {"band_factor": self.plan.band_factor} if self.plan.band_step else {}
-        found |= {"checks": self.section.checks.summary()} if self.section else {}
-        return {"input_channel": self.index, "optics": self.optics.record(), **found, "notes": self.optics.notes}
-
-
-def prepare(scene: Scene, request: Request) -> list[PreparedChannel]:
+def prepare(scene: Scene, request: Request, pause: Callable[[], None] = lambda: None) -> list[PreparedChannel]:
+    """`pause` is called as the planes are read."""
     chosen = request.chosen_channels(len(scene.channels))
     optics = channel_optics(scene, request.given, chosen)
-    return [_prepare_channel(scene, index, found, request) for index, found in zip(chosen, optics, strict=True)]
+    return [_prepare_channel(scene, index, found, request, pause) for index, found in zip(chosen, optics, strict=True)]
 
 
 def scene_tile(scene: Scene, options: Options) -> int:
@@ -55,50 +34,46 @@ def scene_tile(scene: Scene, options: Options) -> int:
     return largest_tile(options.tile, min(scene.size("Z"), MOST_SLICES) if "Z" in scene.axes else None)
 
 
-def survey_channel(scene: Scene, index: int, optics: ChannelOptics, options: Options) -> Survey:
-    indices, shape = frame_indices(scene, index), scene.pixels.shape[-2:]
-    planes = [
-        View(scene.pixels, indices[place])[middle(shape, isqrt(PIXELS))]
-        for place in spread_over(len(indices), prod(shape))
-    ]
-    camera = {name: optics.values[name] for name in CAMERA if name in optics.values and getattr(options, name) is None}
-    return Survey(stacked(planes), replace(options, tile=scene_tile(scene, options), **camera))
+def sweep_channel(scene: Scene, index: int, threads: int, pause: Callable[[], None] = lambda: None) -> Sweep:
+    return Sweep.of([View(scene.pixels, place) for place in frame_indices(scene, index)], threads, pause)
 
 
-def _prepare_channel(scene: Scene, index: int, optics: ChannelOptics, request: Request) -> PreparedChannel:
+def _prepare_channel(
+    scene: Scene, index: int, optics: ChannelOptics, request: Request, pause: Callable[[], None]
+) -> PreparedChannel:
     if optics.instrument == "transmitted light":
         optics.notes.append("Transmitted light is not fluorescence, so it is passed through unchanged.")
         return PreparedChannel(index, optics, None)
-    survey, slices = survey_channel(scene, index, optics, request.options), scene.size("Z")
-    built_in = request.options.built_in
-    resolved = optics.claimed(built_in.optics) if built_in else optics.resolve(survey.spectrum, stack=slices > 1)
-    if survey.saturated_pixels > 3:
-        percent = 100 * survey.saturated_pixels / survey.planes.size
-        optics.notes.append(f"{percent:.2g}% of the pixels are saturated, and cannot be restored.")
-    note = why_not_3d(request.options, None if optics.estimated else resolved, slices) if slices > 1 else None
-    if slices > 1 and optics.instrument in THIN_LIGHT:
-        note = "The slices are restored one by one, because each is lit by itself."
-    optics.notes += [note] if note else []
-    depth = slices if slices > 1 and not note else None
-    plan = Plan(survey, resolved, depth, optics.estimated)
-    optics.notes += plan.notes
-    channel = PreparedChannel(index, optics, plan)
+    options = replace(request.options, tile=scene_tile(scene, request.options))
+    sweep = sweep_channel(scene, index, options.cores, pause)
+    channel = plan_channel(sweep, optics, options, scene.size("Z"), index)
+    if channel.stacks:  # Z need not be the last of a file's leading axes.
+        plane = frame_indices(scene, index)[sweep.excerpts[0].plane]
+        stack = tuple(None if axis == "Z" else place for axis, place in zip(scene.axes, plane, strict=False))
+        channel.sampled_frame = frame_indices(scene, index, stacks=True).index(stack)
     if request.check or request.report:
-        # A report shows the uncertainty, whether or not it is also written.
-        unsure = request.report and request.options.has_uncertainty
-        survey.options = replace(survey.options, uncertainty=unsure, save_draws=False)
-        channel.section = _section(scene, channel, Plan(survey, resolved, depth, optics.estimated))
+        channel.section = _section(scene, channel, request)
         optics.notes.append(str(channel.section.checks))
     return channel
 
 
-def _section(scene: Scene, channel: PreparedChannel, plan: Plan) -> Section:
-    """Checks on the middle stack, or on a few planes spread over the series."""
+def _section(scene: Scene, channel: PreparedChannel, request: Request) -> Section:
+    """Checks on the frame with most detail, and for planes on a few more that are spread over the series."""
+    assert channel.plan
     indices = frame_indices(scene, channel.index, channel.stacks)
-    chosen = (
-        [indices[len(indices) // 2]] if channel.stacks else [indices[place] for place in spread_over(len(indices), 1)]
+    spread = [] if channel.stacks else np.linspace(0, len(indices) - 1, CHECKED_PLANES - 1).round().astype(int).tolist()
+    places = sorted(
+        {*(range(len(indices)) if spread and len(indices) <= CHECKED_PLANES else spread), channel.sampled_frame}
     )
-    checks = check(plan, [View(scene.pixels, index) for index in chosen], channel.optics.values.get("pixel_um"))
+    chosen = [indices[place] for place in places]
+    # A report shows the uncertainty, whether or not it is also written.
+    plan = channel.plan.with_options(uncertainty=request.report and request.options.has_uncertainty, save_draws=False)
+    checks = check(
+        plan,
+        [View(scene.pixels, index) for index in chosen],
+        channel.optics.values.get("pixel_um"),
+        places.index(channel.sampled_frame),
+    )
     labels = [
         " ".join(
             f"{axis}={z if place is None else place}"
@@ -118,20 +93,13 @@ def result_scene(scene: Scene, prepared: list[PreparedChannel], request: Request
     sizes = [
         len(prepared) if axis == "C" else scene.size(axis) * (upscale if axis in "YX" else 1) for axis in scene.axes
     ]
-    record = {
-        "version": __version__,
-        "command": "restore",
-        **provenance,
-        "method": request.options.method,
-        "upscale": upscale,
-    }
     return replace(
         scene,
         pixels=Blank(tuple(sizes), np.dtype(request.dtype)),
         channels=tuple(described(scene.channels[channel.index], channel.optics) for channel in prepared),
         pixel_um=values["pixel_um"] / upscale if "pixel_um" in values else None,
         z_step_um=values.get("z_step_um") if "Z" in scene.axes else None,
-        record=record | {"channels": [channel.record() for channel in prepared]},
+        record=restoration_record(prepared, request.options, provenance),
     )
 
 

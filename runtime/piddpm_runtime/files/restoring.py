@@ -13,10 +13,12 @@ import numpy as np
 from piddpm_runtime import __version__
 from piddpm_runtime.engine import workers
 from piddpm_runtime.engine.cluster import Cluster
+from piddpm_runtime.engine.plan import Findings
 from piddpm_runtime.engine.workers import Frame
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import View, frame_indices, labelled
-from piddpm_runtime.files.preparing import PreparedChannel, prepare, result_scene, scene_tile
+from piddpm_runtime.files.planning import PreparedChannel
+from piddpm_runtime.files.preparing import prepare, result_scene, scene_tile
 from piddpm_runtime.files.records import Record, companions, is_made_by
 from piddpm_runtime.files.reopening import Reopened
 from piddpm_runtime.files.request import Request, is_store, layer_path, report_path
@@ -110,7 +112,7 @@ def restore_scene(
 ) -> None:
     """Fill an array for each layer. What the user should know is added to the channels' notes."""
     for place, channel in enumerate(channels):
-        channel.optics.notes += _restore(channel, _frames(scene, channel, place, sinks), request, progress, cluster)
+        channel.conclude(_restore(channel, _frames(scene, channel, place, sinks), request, progress, cluster))
 
 
 def _stale(result: Path, fingerprint: str, request: Request) -> list[Path]:
@@ -170,6 +172,7 @@ def _frames(scene: Scene, channel: PreparedChannel, place: int, sinks: dict[str,
             View(scene.pixels, read),
             {layer: View(sink, written) for layer, sink in sinks.items()},
             tuple(ledger / f"{place}-{number}" for ledger in ledgers),
+            number == channel.sampled_frame,
         )
         for number, (read, written) in enumerate(pairs)
     ]
@@ -177,17 +180,17 @@ def _frames(scene: Scene, channel: PreparedChannel, place: int, sinks: dict[str,
 
 def _restore(
     channel: PreparedChannel, frames: list[Frame], request: Request, progress: workers.Progress, cluster: Cluster | None
-) -> list[str]:
+) -> Findings:
     if channel.plan:
         return (cluster or workers).restore_frames(channel.plan, frames, progress)
-    notes, options = set(), request.options
+    options = request.options
     for frame in frames:
         region = tuple(slice(0, length) for length in frame.source.shape)
         plane = repeated(frame.source[region]) if options.upscale > 1 else frame.source[region]
         layers = {name: np.asarray(plane) for name in options.objects}
-        notes.update(frame.store(Tile(region, region), layers, options.upscale))
+        frame.store(Tile(region, region), layers, options.upscale)
         progress(prod(frame.source.shape))
-    return list(notes)
+    return Findings()
 
 
 def _report(

@@ -10,7 +10,8 @@ from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import labelled, whole
 from piddpm_runtime.files.channels import ChannelOptics, channel_optics
 from piddpm_runtime.files.given import Given
-from piddpm_runtime.files.preparing import CAMERA, described
+from piddpm_runtime.files.planning import CAMERA
+from piddpm_runtime.files.preparing import described
 from piddpm_runtime.files.request import TIFF_SUFFIXES
 from piddpm_runtime.io import ome_tiff
 from piddpm_runtime.io.files import refuse_existing

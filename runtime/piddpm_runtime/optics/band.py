@@ -24,8 +24,7 @@ PRIOR_SPREAD = 0.08
 LEAST_EVIDENCE = 2.0  # The logarithm of the odds at which the stated optics are overruled.
 LEAST_STEP = 3  # A smaller one gains little, and a very bright image can suggest it by mistake.
 HIGHEST_CUTOFF = 0.42  # Cycles per pixel. Above it, a wider band would alias.
-SIDE = 448  # Of the central part that is looked at.
-MOST_CLIPPED = 1e-4  # The share of pixels. Clipping makes false detail at every frequency.
+MOST_CLIPPED = 1e-4  # The share of pixels. Clipping and inpainting make false detail at every frequency.
 
 # Frequencies are in stated cutoffs.
 RING, CELL = 0.04, 0.02
@@ -47,10 +46,8 @@ def widened(scope: Microscope, step: int) -> Microscope:
     return replace(scope, pixel_um=scope.pixel_um * float(FACTORS[step])) if step else scope
 
 
-def band_step(planes: Array, clipped: Array, cutoff: float) -> Array:
+def band_step(planes: Array, unmeasured: Array, cutoff: float) -> Array:
     """The index of the most likely of `FACTORS`, given planes (N, Y, X). It is 0 unless the evidence is plain."""
-    region = (slice(start := np.maximum(n - SIDE, 0) // 2, start + np.minimum(n, SIDE)) for n in planes.shape[1:])
-    planes, clipped = planes[part := (..., *region)].astype(np.float32), clipped[part]
     power, counts = _ring_power(planes, cutoff)
     ratio = np.clip(power[:-1] / (power[-1] + TINY), 1e-3, 1e8)
     signal = np.maximum(ratio - 1, 1e-3)
@@ -60,7 +57,8 @@ def band_step(planes: Array, clipped: Array, cutoff: float) -> Array:
     variance = variance + (RIM_ERROR * np.minimum(np.log(1 + signal), 2) * (RINGS > 0.88)) ** 2
     surprise = ((np.log(ratio) - expected) ** 2 / variance).sum(axis=-1).min(axis=-1) / 2
     surprise = surprise + ((FACTORS - 1) / PRIOR_SPREAD) ** 2 / 2
-    step, whole = np.argsort(surprise)[0], np.count_nonzero(clipped) <= MOST_CLIPPED * planes.size
+    clipped = np.count_nonzero(unmeasured | (planes == planes.max())) - 1
+    step, whole = np.argsort(surprise)[0], clipped <= MOST_CLIPPED * planes.size
     return choose(whole & (surprise[0] - surprise.min() > LEAST_EVIDENCE) & (step >= LEAST_STEP), step, 0)
 
 

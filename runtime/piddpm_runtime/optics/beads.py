@@ -7,7 +7,6 @@ from scipy import ndimage, spatial
 
 from piddpm_runtime.arrays import finite
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.optics.defects import find_defects
 from piddpm_runtime.optics.measured import background, spot_centre
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.optics.psf import psf
@@ -29,7 +28,7 @@ class Beads:
 
 def average_beads(image: np.ndarray) -> Beads:
     """From a plane or a (Z, Y, X) stack. Beads that are saturated, crowded, clumped or cut off are left out."""
-    values, clipped = finite(image), find_defects(image.reshape(-1, *image.shape[-2:])).saturation
+    values, clipped = finite(image), _saturation(image)
     level = float(np.median(values))
     smooth = ndimage.gaussian_filter(values - level, 1)
     noise = 1.48 * np.median(np.abs(smooth))
@@ -48,7 +47,7 @@ def average_beads(image: np.ndarray) -> Beads:
     radius = int(np.clip(np.quantile(room, 0.25), LEAST_RADIUS * width, RADIUS * width))
 
     crops = [values[..., y - radius : y + radius + 1, x - radius : x + radius + 1] for y, x in places[room >= radius]]
-    crops = [crop - level for crop in crops if clipped is None or crop.max() < clipped]
+    crops = [crop - level for crop in crops if crop.max() < clipped]
     if not crops:
         raise InputError(
             f"All {count} beads are saturated, or too near an edge or one another. Use a sparser, dimmer sample."
@@ -58,6 +57,13 @@ def average_beads(image: np.ndarray) -> Beads:
     mean = np.mean([_middle(crop, min(len(crop) for crop in aligned)) for crop in aligned], axis=0)
     mean = mean - min(background(mean), 0) if mean.ndim == 3 else mean - background(mean)
     return Beads((mean / mean.sum()).astype(np.float32), count, len(aligned))
+
+
+def _saturation(image: np.ndarray) -> float:
+    """The highest value, if it is the top of the file's range or several pixels have it."""
+    high = image.max()
+    limit = np.iinfo(image.dtype).max if image.dtype.kind in "iu" else 65535
+    return float(high) if high == limit or np.count_nonzero(image == high) >= 4 else np.inf
 
 
 def half_maximum_widths(spot: np.ndarray) -> tuple[float, ...]:

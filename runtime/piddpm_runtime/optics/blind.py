@@ -45,12 +45,14 @@ class Spectrum:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, planes: np.ndarray) -> "Spectrum":
+    def of(cls, planes: np.ndarray, tapered: bool = True) -> "Spectrum":
         """From finite planes, (N, Y, X)."""
         crops = planes.astype(np.float32)
         rings, counts = _rings(crops.shape[1:])
         crops -= crops.mean(axis=(1, 2), keepdims=True)
-        power = (fft.dctn(crops * taper(crops.shape[1:]), axes=(1, 2), norm="ortho").astype(float) ** 2).mean(axis=0)
+        if tapered:
+            crops *= taper(crops.shape[1:])
+        power = (fft.dctn(crops, axes=(1, 2), norm="ortho", overwrite_x=True).astype(float) ** 2).mean(axis=0)
         totals = np.bincount(rings, power.ravel(), len(EDGES) + 1)[1:-1]
         return cls(totals / np.maximum(counts, 1), counts if min(crops.shape[1:]) >= SMALLEST_SIDE else 0 * counts)
 

@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
 
-from piddpm_runtime.arrays import TINY, Array, choose, counting, namespace, number, surely
+from piddpm_runtime.arrays import LAST, TINY, Array, choose, counting, namespace, number, surely
 from piddpm_runtime.optics.camera import Camera
 
 BLOCK = 8  # The side of the squares whose mean and variance are compared.
 ORDER = 4  # Of the differences. They pass the spectrum's corner, where a microscope leaves only noise.
-MAX_PIXELS = 2**18  # More do not improve the fit.
-LEVELS = 16
-LAST = np.float32(1e37)  # Sorts after every measured value.
+LEVELS, GROUP = 16, 64  # Groups of squares, and the most in one. More do not improve the fit.
+BRIGHTEST = 12  # Squares that are left out of the range of brightness.
+SPIKE_SIGMAS = 15
 
 
 @dataclass(frozen=True)
@@ -46,83 +47,126 @@ class Calibration:
         return namespace(signal).sqrt(self.variance(signal))
 
 
-def calibrate(
-    images: np.ndarray, gain: float | None = None, offset: float | None = None, read_noise: float | None = None
-) -> Calibration:
-    """One calibration for all the planes in (..., Y, X), leaving out squares that hold a NaN.
+class NoiseLevels(NamedTuple):
+    """Points on the noise line: the mean and the noise variance in groups of squares of like brightness."""
 
-    What is known of the camera replaces that part of the fit.
-    """
-    floor = darkest_level(images)
+    mean: Array
+    variance: Array
+    squares: Array  # How many each group holds. A group with none is ignored.
+
+
+def calibrate(images: np.ndarray, **camera: float) -> Calibration:
+    """One calibration for all the planes in (..., Y, X), leaving out squares that hold a NaN."""
+    planes = images.reshape(-1, *images.shape[-2:]).astype(np.float32, copy=False)
+    return fit_calibration(darkest_level(planes), noise_levels(planes, block_means(planes)), **camera)
+
+
+def fit_calibration(
+    floor: float,
+    levels: NoiseLevels,
+    gain: float | None = None,
+    offset: float | None = None,
+    read_noise: float | None = None,
+) -> Calibration:
+    """The line through the levels. What is known of the camera replaces that part of the fit."""
     if gain is not None and offset is not None and read_noise is not None:
         return Calibration(floor, Camera(gain, offset, read_noise).variance(floor), gain)
-    level, variance = _block_statistics(images)
-    return Calibration(floor, *_fit_line(np.maximum(level - floor, 0), variance, gain))
+    return Calibration(floor, *_fit_line(np.maximum(levels.mean - floor, 0), levels.variance, levels.squares, gain))
 
 
-def darkest_level(images: np.ndarray) -> float:
-    """The lowest mean of a small square, or the lowest pixel if every square holds a NaN."""
-    lowest = _lowest(_block_means(images))
-    return number(lowest if surely(lowest < LAST) else choose(lowest < LAST, lowest, _lowest(images)))
+def darkest_level(images: np.ndarray, means: np.ndarray | None = None) -> float:
+    """The lowest of the squares' `means`, or the lowest pixel if every square holds a NaN."""
+    least = lowest(block_means(images) if means is None else means)
+    return number(least if surely(least < LAST) else choose(least < LAST, least, lowest(images)))
 
 
-def _lowest(values: np.ndarray) -> np.float32:
+def lowest(values: np.ndarray) -> np.float32:
+    """Of those that are numbers, and otherwise `LAST`."""
     return np.where(np.isnan(values), LAST, values).min()
 
 
-def _block_means(images: np.ndarray) -> np.ndarray:
+def block_means(images: np.ndarray, side: int = BLOCK) -> np.ndarray:
+    """(..., rows, columns): the mean of each whole square, or of what there is of one in a very small image."""
     *leading, height, width = images.shape
     # A graph that is given too small a frame must fail cleanly, and not divide an integer by zero.
-    tall, wide = (np.maximum(np.minimum(BLOCK, length), 1) for length in (height, width))
+    tall, wide = (np.maximum(np.minimum(side, length), 1) for length in (height, width))
     rows, columns = height // tall, width // wide
     whole = images[..., : rows * tall, : columns * wide]
     sums = whole.reshape(*leading, rows, tall, columns * wide).sum(axis=-2, dtype=np.float32)
     # numpy adds whole rows many times faster than it sums along a short last axis.
-    return sums.reshape(-1, wide).T.copy().sum(axis=0) / number(tall * wide)
+    return (sums.reshape(-1, wide).T.copy().sum(axis=0) / number(tall * wide)).reshape(*leading, rows, columns)
 
 
-def _block_statistics(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the noise variance of squares, from strips spread evenly over the planes."""
-    height, width = images.shape[-2:]
-    rows, tall = images.reshape(-1, width), np.minimum(height, 2 * BLOCK + ORDER)
-    per_plane = (height - tall) // (2 * BLOCK) + 1
-    count = rows.shape[0] // height * per_plane
-    wanted = np.minimum(count, np.maximum(MAX_PIXELS // (tall * width), LEVELS))
-    chosen = counting(wanted) * (count - 1) // np.maximum(wanted - 1, 1)
-    starts = chosen // per_plane * height + chosen % per_plane * 2 * BLOCK
-    strips = rows[starts[:, None] + counting(tall)].astype(np.float32, copy=False)
-    down, across = (length - 1 if surely(length <= ORDER) else ORDER for length in (tall, width))
-    noise = np.diff(np.diff(strips, down, 1), across, 2)
-    strips = strips[:, down // 2 : down // 2 + noise.shape[1], across // 2 : across // 2 + noise.shape[2]]
-    return _block_means(strips), _block_means(noise * noise) / (comb(2 * down, down) * comb(2 * across, across))
+def noise_levels(planes: np.ndarray, means: np.ndarray) -> NoiseLevels:
+    """From float32 planes, (N, Y, X), and their `block_means`."""
+    squares, member, common = _by_brightness(means.reshape(-1))
+    patches = _patches(planes, squares.reshape(-1), means.shape)
+    down, across = (length - 1 if surely(length <= ORDER) else ORDER for length in patches.shape[:2])
+    noise = np.diff(np.diff(patches, down, 0), across, 1)
+    inner = patches[down // 2 : down // 2 + noise.shape[0], across // 2 : across // 2 + noise.shape[1]]
+    variance = (noise * noise).mean(axis=(0, 1)) / (comb(2 * down, down) * comb(2 * across, across))
+    variance, mean, peak = (
+        each.reshape(LEVELS, -1) for each in (variance, inner.mean(axis=(0, 1)), patches.max(axis=(0, 1)))
+    )
+    # Squares without noise say nothing about the pixels that have it. A NaN fails this test too.
+    member = member & (variance > 0)
+    floor, top = np.where(member, mean, LAST).min(), np.where(member, peak, -LAST).max()
+    clipped = (peak == top) & (mean - floor > (top - floor) / 4)
+    # Hot pixels on a dark field would fill the brighter groups, and pass for its noise.
+    typical = (_medians(variance, member) * common).sum()
+    spiky = (peak - floor > 7 * (mean - floor)) & ((peak - mean) ** 2 > SPIKE_SIGMAS**2 * typical) & (typical > 0)
+    kept = member & ~clipped & ~spiky
+    member = np.where(kept.any(), kept.astype(np.float32), member.astype(np.float32)) > 0
+    member = member & (variance <= 6 * _medians(variance, member)[:, None])
+    sizes = member.sum(axis=1)
+    return NoiseLevels(
+        *(np.where(member, each, 0).sum(axis=1) / np.maximum(sizes, 1) for each in (mean, variance)), sizes
+    )
 
 
-def _by_brightness(signal: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean signal and variance in each of `LEVELS` equal groups of squares, and which groups have members."""
-    # Padding and saturation have no noise, and say nothing about the pixels that do.
-    noisy, total = variance > 0, signal.shape[0]
-    order, count = np.argsort(np.where(noisy, signal, LAST), kind="stable"), np.count_nonzero(noisy)
-    groups = np.maximum(np.minimum(count // 8, LEVELS), 1)
-    edges = np.minimum(np.arange(LEVELS + 1) * count // groups, count)
-    # Each group is a row, padded to a length that depends on the image's shape alone.
-    sizes, longest = edges[1:] - edges[:-1], total // LEVELS + 16
-    places = edges[:-1, None] + counting(longest)
-    member, chosen = places < edges[1:, None], order[np.minimum(places, total - 1)]
-    variances = np.where(member, variance[chosen], LAST)
-    median = np.sort(variances, axis=1).reshape(-1)[np.arange(LEVELS) * longest + sizes // 2]
-    usual = member & (variances <= 6 * median[:, None])
-    x = np.where(member, signal[chosen], 0).sum(axis=1) / np.maximum(sizes, 1)
-    y = np.where(usual, variances, 0).sum(axis=1) / np.maximum(usual.sum(axis=1), 1)
-    return x, y, sizes > 0
+def _by_brightness(means: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Squares for each of `LEVELS` groups, which of them are members, and which group is the common bright one.
+
+    Half of the groups' edges share out the squares, and half the range of brightness. So a small specimen in an
+    empty field has groups of its own.
+    """
+    keys = np.where(np.isnan(means), LAST, means)
+    order, count, half = np.argsort(keys, kind="stable"), np.count_nonzero(keys < LAST), LEVELS // 2
+    ranked = keys[order]
+    span = ranked[np.maximum(count - np.minimum(count // 8 + 1, BRIGHTEST), 0)] - ranked[0]
+    steps = ranked[0] + span * (np.arange(1, half + 1, dtype=np.float32)[:, None] / (half + 1)) ** 2
+    edges = np.sort(np.concat([np.arange(half + 1) * count // half, np.minimum((ranked < steps).sum(axis=1), count)]))
+    starts, sizes = edges[:-1, None], (edges[1:] - edges[:-1])[:, None]
+    most = np.minimum(means.shape[0] // half + 1, GROUP)
+    ranks = starts + counting(most) * np.maximum(sizes, most) // most
+    common = (edges[:-1] <= count * 9 // 10) & (count * 9 // 10 < edges[1:])
+    return order[np.minimum(ranks, means.shape[0] - 1)], counting(most) < sizes, common
 
 
-def _fit_line(signal: np.ndarray, variance: np.ndarray, gain: float | None) -> tuple[float, float]:
-    """The intercept and slope, neither negative, that fit the squares of each brightness."""
-    x, y, used = _by_brightness(signal, variance)
+def _patches(planes: np.ndarray, squares: np.ndarray, grid: tuple[int, ...]) -> np.ndarray:
+    """(Y, X, squares): the pixels of each square, with the margin that its differences need."""
+    (height, width), (rows, columns) = planes.shape[1:], grid[1:]
+    tall, wide = (np.minimum(BLOCK + ORDER, length) for length in (height, width))
+    y = np.minimum(np.maximum(squares // columns % rows * BLOCK - ORDER // 2, 0), height - tall)
+    x = np.minimum(np.maximum(squares % columns * BLOCK - ORDER // 2, 0), width - wide)
+    corners = (squares // (rows * columns) * height + y) * width + x
+    return np.take(planes.reshape(-1), (counting(tall)[:, None] * width + counting(wide))[:, :, None] + corners, 0)
+
+
+def _medians(values: np.ndarray, member: np.ndarray) -> np.ndarray:
+    """Of each row's members, or 0 if it has none."""
+    ranked, sizes = np.sort(np.where(member, values, LAST), axis=1), member.sum(axis=1)
+    return np.where(sizes > 0, ranked.reshape(-1)[np.arange(LEVELS) * ranked.shape[1] + sizes // 2], 0)
+
+
+def _fit_line(x: np.ndarray, y: np.ndarray, squares: np.ndarray, gain: float | None) -> tuple[float, float]:
+    """The intercept and slope, neither negative, that fit the variances `y` of groups at the signals `x`."""
+    used, trust = squares > 0, (squares / (squares + 16)).astype(np.float32)
+    x, y = np.where(used, x, 0).astype(np.float32), y.astype(np.float32)
     # These units keep the sums within single precision, whatever the camera's are.
     groups, brightest, quietest = np.count_nonzero(used), x.max() + TINY, np.where(used, y, LAST).min()
     x, y, unit = x / brightest, np.where(used, y / quietest, 1), choose(groups > 0, quietest, 0.0)
-    weights = used / (y * y) + TINY
+    weights = trust / (y * y) + TINY
     if gain is not None:
         intercept = weights @ (y - gain * brightest / quietest * x) / weights.sum()
         return number(np.maximum(intercept, 0.1) * unit), gain
@@ -131,11 +175,11 @@ def _fit_line(signal: np.ndarray, variance: np.ndarray, gain: float | None) -> t
         mean_x, mean_y = weights @ x / total, weights @ y / total
         about = x - mean_x
         slope = (weights * about) @ (y - mean_y) / ((weights * about) @ about + TINY)
-        slope = choose((slope > 0) & (groups >= 3), slope, 0.0)
+        slope = choose((slope > 0) & (squares.sum() >= 24), slope, 0.0)
         intercept = mean_y - slope * mean_x
         slope = choose(intercept < 0.1, moments @ y / (moments @ x + TINY), slope)
         intercept = choose(intercept < 0.1, 0.1, intercept)
         fitted = intercept + slope * x
         # Sharp detail in an undersampled image only ever adds variance, so points above the line count less.
-        weights = used / (fitted**2 + (np.maximum(y - fitted, 0) / 0.3) ** 2) + TINY
+        weights = trust / (fitted**2 + (np.maximum(y - fitted, 0) / 0.3) ** 2) + TINY
     return number(intercept * unit), number(slope * unit / brightest)

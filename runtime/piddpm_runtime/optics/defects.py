@@ -1,141 +1,117 @@
-"""Pixels that did not come through the optics: saturated, padded or hot.
+"""Light that did not come through the optics: hot and warm pixels, small clusters of them, and cosmic rays.
 
-Deconvolution would ring around them. So they are filled in from their neighbours first, and put back as they
-were afterwards. All of it can be traced.
+They are told from real spots by being sharper than the image of a point can be. All of it can be traced.
 """
 
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Self
 
 import numpy as np
 
-from piddpm_runtime.arrays import Array, Symbolic, choose, counting, number, surely
-from piddpm_runtime.optics.calibration import BLOCK, Calibration, calibrate
+from piddpm_runtime.arrays import Array, surely
+from piddpm_runtime.optics.calibration import Calibration
+from piddpm_runtime.optics.neighbours import around, cross, extended, grown, mean_of, places_of
 
 HOT_SIGMAS = 6
-LEAST_PLATEAU = 4  # Pixels at exactly the highest value.
-FULL_SCALE = 65535  # A float image that peaks at exactly this came from a 16-bit camera.
+UNDERSAMPLED = 0.3  # A spill below which a real spot is little more than one pixel.
+CLUSTER_REACH = 2  # Pixels from one that is surely a defect.
 
 
 @dataclass(frozen=True)
 class Defects:
-    """The values, if any, at which an image or series saturates and with which it is padded."""
+    """What is known of a channel's defects before its tiles are read.
 
-    saturation: float | None = None
-    padding: float | None = None
+    Attributes:
+        spill: The least height, over a real spot's own, of the pixels beside it. At 0, no pixel is a defect.
+        fixed: (2, N): the y and x of the pixels that read high in every plane.
+    """
 
-    def clipped(self, image: np.ndarray) -> np.ndarray:
-        mask = np.zeros_like(image, bool)
-        if self.saturation is not None:
-            mask |= image >= self.saturation
-        if self.padding is not None:
-            mask |= image == self.padding
-        return mask
+    spill: float = 0.0
+    fixed: np.ndarray = field(default_factory=lambda: np.empty((2, 0), int))
 
+    def within(self, window: tuple[slice, ...]) -> Self:
+        """The same for a part of the plane."""
+        if not self.fixed.size:
+            return self
+        start, stop = np.array([(side.start, side.stop) for side in window[-2:]]).T[..., None]
+        return replace(self, fixed=self.fixed[:, ((start <= self.fixed) & (self.fixed < stop)).all(axis=0)] - start)
 
-def find_defects(planes: np.ndarray) -> Defects:
-    """Look in (N, Y, X), in the file's own type, for a pile of pixels at the very top or the very bottom."""
-    low, high = planes.min(), planes.max()
-    limit = (
-        np.iinfo(planes.dtype).max
-        if planes.dtype.kind in "iu"
-        else choose(number(high) == FULL_SCALE, FULL_SCALE, None)
-    )
-    top, bottom = planes == high, planes == low
-    at_top, at_bottom = np.count_nonzero(top), np.count_nonzero(bottom)
-    if surely((at_top < LEAST_PLATEAU) & (at_bottom < BLOCK**2)) or surely(at_top + at_bottom >= planes.size):
-        return Defects(limit)
-    # With nothing between the two ends, this finds no noise.
-    rest = calibrate(np.where(top | bottom, np.float32("nan"), planes))
-    low, high, noise = number(low), number(high), rest.floor_variance**0.5
-    # Photon counts also pile up at the ends of their range, but within a few σ of their neighbours.
-    saturated = (at_top >= LEAST_PLATEAU) & (high - rest.floor > 20 * noise) & (noise > 0)
-    padded = (at_bottom >= BLOCK**2) & (rest.floor - low > 5 * noise) & (noise > 0)
-    # Padding ends in a step. A background that was clipped or subtracted is reached through every value between.
-    between = np.count_nonzero(~bottom & (planes <= (low + rest.floor) / 2))
-    return Defects(choose(saturated, high, limit), choose(padded & (between < 0.002 * planes.size), low, None))
+    def find(self, image: np.ndarray, calibration: Calibration, gaps: np.ndarray | None = None) -> np.ndarray:
+        """A mask of all defects in (..., Y, X). Beside `gaps`, a pixel cannot be held against its neighbours."""
+        if gaps is None:
+            mask = hot_pixels(image, self.spill, calibration)
+        else:
+            mask = hot_pixels(np.where(gaps, np.float32(0), image), self.spill, calibration) & ~grown(gaps, 2)
+        if self.fixed.size:
+            mask[..., *self.fixed] = True
+        return mask if gaps is None else mask & ~gaps
 
 
-def hot_pixels(image: np.ndarray, psf: np.ndarray, calibration: Calibration) -> np.ndarray:
-    """A mask of the single pixels in (..., Y, X) that are far sharper than the image of a point could be."""
+def spill_of(psf: np.ndarray) -> float:
+    """How far the pixels beside a point stand above those two pixels away, over how far the point does."""
+    focus = np.pad(psf[len(psf) // 2] if psf.ndim == 3 else psf, 2)
+    y, x = np.unravel_index(focus.argmax(), focus.shape)
+    near, far = (mean_of(cross(focus, (y, x), distance)) for distance in (1, 2))
+    return float(np.clip((near - far) / max(focus[y, x] - far, 1e-20), 0, 1))
+
+
+def hot_pixels(image: np.ndarray, spill: float, calibration: Calibration) -> np.ndarray:
+    """A mask of the pixels in (..., Y, X) whose light ends more abruptly than a real spot's could."""
     if image.ndim > 2:
-        return np.stack([hot_pixels(plane, psf, calibration) for plane in image])
-    # A cheap first pass: a hot pixel stands well above the pixel to its right, or in the last column to its left.
+        return np.stack([hot_pixels(plane, spill, calibration) for plane in image])
+    if not spill:
+        return np.zeros_like(image, bool)
+    mask = _steep(image, calibration)
+    if surely(~mask.any()):
+        return mask
+    places = places_of(mask)
+    value, near, far = image[places], cross(image, places, 1), cross(image, places, 2)
+    base = reduce(np.minimum, near + far)
+    lone = mask[places] & _is_lone(value, near, base if spill < UNDERSAMPLED else mean_of(far), spill, calibration)
+    cliffs = mask[places] & _is_cliff(value, near, base, spill, calibration)
+    mask[places] = lone | cliffs
+    return mask if surely(~mask.any()) else _with_clusters(image, mask, calibration)
+
+
+def _steep(image: np.ndarray, calibration: Calibration) -> np.ndarray:
+    """A cheap first pass: a defect stands well above the pixel to its right or the one below it."""
     # Its arrays are reused, because making one costs as much as filling it.
     drop = np.concat([image[:, 1:], image[:, -2:][:, :1]], axis=1)
+    limit = np.concat([image[1:], image[-2:][:1]], axis=0)
+    np.minimum(drop, limit, out=drop)
     np.subtract(image, drop, out=drop)
-    limit = image - calibration.floor
+    np.subtract(image, calibration.floor, out=limit)
     np.maximum(limit, 0, out=limit)
     limit *= 0.8 * HOT_SIGMAS**2 * calibration.gain
     limit += 0.8 * HOT_SIGMAS**2 * calibration.floor_variance
-    mask = drop > np.sqrt(limit, out=limit)
-    if surely(~mask.any()):
-        return mask
-    places = _places(mask)
-    value, near = image[places], _ring(image, places, 1)
-    hot = mask[places] & (value - near > HOT_SIGMAS * calibration.sigma(value - calibration.floor))
-    if not surely(~hot.any()):
-        point = _sharpness_of_point(psf)
-        hot &= (_sharpness(value, near, _ring(image, places, 2)) > (3 + point) / 4) & (point < 0.7)
-    mask[places] = hot
-    return mask
+    drop *= drop * np.sign(drop)
+    return drop > limit
 
 
-def fill_in(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """A copy in which each masked pixel continues the unmasked ones nearest to it in its plane."""
-    if image.ndim > 2:
-        return np.stack([fill_in(plane, hidden) for plane, hidden in zip(image, mask, strict=True)])
-    filled, mask = image.copy(), mask & ~mask.all()
-    places = _places(mask)
-    # A masked pixel with no masked neighbour is settled by the first smoothing, whatever it starts from.
-    if not surely(~(_ring(mask, places, 1) > 0).any()):
-        (height, width), rows = image.shape, _places(mask.any(axis=1))
-        down, across = _nearness(counting(height)[rows], height), _nearness(counting(width), width)
-        shown = (~mask).astype(np.float32)
-        nearby = down @ (image * shown) @ across / (down @ shown @ across)
-        filled[rows] = np.where(mask[rows], nearby, image[rows])
-    for _ in range(3):
-        filled[places] = np.where(mask[places], _ring(filled, places, 1), filled[places])
-    return filled
+def _is_lone(value: Array, near: list[Array], base: Array, spill: float, calibration: Calibration) -> Array:
+    """One pixel stands out, and the four beside it plainly lack the light that a spot would spill on them."""
+    beside = mean_of(near)
+    spilt, due = beside - base, spill * (value - base)
+    stands_out = value - beside > HOT_SIGMAS * calibration.sigma(value - calibration.floor)
+    return stands_out & (spilt < due / 4) & (due - spilt > 3 * calibration.sigma(beside - calibration.floor))
 
 
-def _nearness(places: Array, length: int) -> Array:
-    """Each place's weights along an axis. They fall steeply, so the nearest pixels prevail, but never to zero."""
-    distance = places[:, None].astype(np.float32) - counting(length).astype(np.float32)
-    # Past 16 pixels they fall more gently, so that the product of two axes' weights stays within single precision.
-    weight = 1 / (1 + distance * distance)
-    return np.maximum(weight * weight * weight * (1e10 * np.maximum(weight, 1e-4) ** 5 + 0.01), 1e-18)
+def _is_cliff(value: Array, near: list[Array], base: Array, spill: float, calibration: Calibration) -> Array:
+    """A pixel is about the highest around, yet falls to the background in one step, as at a cluster's edge."""
+    lowest, highest = reduce(np.minimum, near), reduce(np.maximum, near)
+    # Fine texture on a bright ground falls as steeply, so a part of the ground counts as light that may be spilt.
+    base = base - 0.2 * np.maximum(base - calibration.floor, 0)
+    spilt = lowest - base + 3 * calibration.sigma(lowest - calibration.floor)
+    return (value - base > 0.8 * (highest - base)) & (spilt < 0.4 * spill**2 * (value - base))
 
 
-def _places(mask: np.ndarray) -> tuple[Any, ...]:
-    """An index that takes in every masked pixel. A trace, whose shapes cannot depend on values, takes in all."""
-    if isinstance(mask, Symbolic):
-        return (slice(None),) * mask.ndim
-    return np.unravel_index(np.flatnonzero(mask), mask.shape)  # Far faster than `nonzero` in 2D.
-
-
-def _sharpness_of_point(psf: np.ndarray) -> float:
-    focus = np.pad(psf[len(psf) // 2] if psf.ndim == 3 else psf, 2)
-    centre = tuple(n // 2 for n in focus.shape)
-    return float(_sharpness(focus[centre], _ring(focus, centre, 1), _ring(focus, centre, 2)))
-
-
-def _sharpness(value: np.ndarray, near: np.ndarray, far: np.ndarray) -> np.ndarray:
-    """How much of the fall over two pixels happens in the first: 1 for a hot pixel, 1/4 for a parabola."""
-    return (value - near) / np.maximum(value - far, 1e-20)
-
-
-def _ring(image: np.ndarray, places: tuple[Any, ...], distance: int) -> np.ndarray:
-    """The mean of the four pixels at a distance from each place. Past an edge, the opposite one stands in."""
-    (y, x), (up, down), (left, right) = places, *(_either_side(length, distance) for length in image.shape)
-    return (image[up[y], x] / 4 + image[y, left[x]] / 4) + (image[down[y], x] / 4 + image[y, right[x]] / 4)
-
-
-@lru_cache(maxsize=64)
-def _either_side(length: int, distance: int) -> tuple[Array, Array]:
-    before, after = counting(length) - distance, counting(length) + distance
-    return (
-        np.where(before < 0, np.minimum(after, length - 1), before),
-        np.where(after >= length, np.maximum(before, 0), after),
-    )
+def _with_clusters(image: np.ndarray, sure: np.ndarray, calibration: Calibration) -> np.ndarray:
+    """Adds the fainter pixels that touch a defect, and those that defects enclose."""
+    lowest = around(np.minimum, image, 1)
+    raised = image - lowest > HOT_SIGMAS * calibration.sigma(image - calibration.floor)
+    raised &= lowest - around(np.minimum, lowest, 1) < 0.25 * (image - lowest)
+    for _ in range(CLUSTER_REACH):
+        sure = sure | (grown(sure) & raised)
+    wide = extended(sure, 1)
+    return sure | (wide[1:-1, 2:] & wide[1:-1, :-2] & wide[2:, 1:-1] & wide[:-2, 1:-1])

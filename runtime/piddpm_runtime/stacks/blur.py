@@ -37,6 +37,14 @@ def is_hazy(light: np.ndarray) -> bool:
     return bool(min(light[0], light[-1]) > 0.5 * light[len(light) // 2])
 
 
+def collected(light: np.ndarray, slices: int) -> float:
+    """What a stack collects of a point in its middle, given the light in each slice of the PSF."""
+    middle = len(light) // 2
+    if is_hazy(light):
+        return float(slices * light[middle])
+    return float(light[max(middle - slices // 2, 0) : middle - slices // 2 + slices].sum())
+
+
 def ring_transfer(psf: np.ndarray) -> np.ndarray:
     """(rings, slices): each slice's transfer function, averaged around each ring."""
     radii = np.hypot.outer(*(np.arange(n) - n // 2 for n in psf.shape[1:])).ravel()
@@ -72,7 +80,7 @@ class StackBlur:
         offsets = np.subtract.outer(np.arange(slices) + beyond, np.arange(slices + 2 * beyond))
         places = (offsets + middle + 1).clip(0, table.shape[1] - 1)
         # The stack as a whole collects all the light of an object in its middle.
-        self.matrices = (table / table[0, places[:, beyond + slices // 2]].sum()).astype(np.float32)[:, places]
+        self.matrices = (table / collected(transfer[0], slices)).astype(np.float32)[:, places]
         faint = np.convolve(np.abs(self.matrices).max(axis=(1, 2)) < FAINTEST, np.ones(4), "valid") == 4
         self._band = int(faint.argmax()) if faint.any() else len(transfer)
 

@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
+from piddpm_runtime.arrays import single
+from piddpm_runtime.optics.missing import find_gaps
+
 LEAST_FLICKER = 0.005  # RMS, as a share of the signal.
 LEAST_BLEACHING = 0.1  # Over the whole stack.
 FEWEST_SLICES = 8
@@ -12,7 +15,12 @@ def slice_gains(patches: np.ndarray, hazy: bool) -> tuple[np.ndarray, list[str]]
     """How much brighter each slice was lit than the average, and the names of the faults that are plainly there.
 
     `patches` is (Z, N): the mean signal in parts of each slice. A fault scales all parts alike; a specimen does not.
+    Slices and parts that were not measured are NaN.
     """
+    if np.isnan(patches).any():
+        taken, gains = ~np.isnan(patches).all(axis=1), np.ones(len(patches))
+        gains[taken], found = slice_gains(patches[taken][:, ~np.isnan(patches[taken]).any(axis=0)], hazy)
+        return gains, found
     slices, gains = len(patches), np.ones(len(patches))
     faults: list[str] = []
     if slices < FEWEST_SLICES or patches.shape[1] < 4 or not (patches > 0).all():
@@ -40,8 +48,10 @@ def slice_gains(patches: np.ndarray, hazy: bool) -> tuple[np.ndarray, list[str]]
     return gains * (totals / gains).sum() / totals.sum(), faults
 
 
-def patch_means(plane: np.ndarray) -> np.ndarray:
-    """The means of a 4 x 4 grid of parts, or of the whole of a very small plane."""
+def patch_means(plane: np.ndarray, has_gaps: bool = False) -> np.ndarray:
+    """The means of a 4 x 4 grid of parts, or of the whole of a very small plane. A part with missing pixels is NaN."""
+    if has_gaps and (gaps := find_gaps(single(plane)[None])):
+        plane = np.where(gaps.missing[0], np.float32("nan"), plane)
     parts = 4 if min(plane.shape) >= 16 else 1
     height, width = (n // parts for n in plane.shape)
     return (

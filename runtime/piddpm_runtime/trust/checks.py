@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from piddpm_runtime.arrays import finite
+from piddpm_runtime.arrays import single
 from piddpm_runtime.engine.methods import Layers
-from piddpm_runtime.engine.methods.base import Sampled
 from piddpm_runtime.engine.plan import Plan
-from piddpm_runtime.engine.survey import Survey, middle, surveyed_planes
+from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.engine.workers import restore_array
 from piddpm_runtime.optics.binning import binned
-from piddpm_runtime.optics.defects import fill_in
 from piddpm_runtime.optics.microscope import Microscope
+from piddpm_runtime.optics.signal import side_around
 from piddpm_runtime.trust import fit
+from piddpm_runtime.trust.alarms import outside_training
 from piddpm_runtime.trust.resolution import limiting_frequency, ring_correlation, ring_products
 
-PLANE_SIDE, STACK_SIDE = 1024, 320  # Of the central part that is checked.
+PLANE_SIDE, STACK_SIDE = 1024, 320  # Of the part that is checked, where the detail is densest.
 HALVED_SIDE = 512
 FAINTEST = 0.05  # Of a half's noise power.
 MISFIT_LIMIT, LEAK_LIMIT = 1.25, 3.0
@@ -84,19 +84,21 @@ class Checks:
         return f"{period} (the grid's limit)" if frequency == 0.5 else period
 
 
-def check(plan: Plan, frames: Sequence[Any], pixel_um: float | None = None) -> Checks:
-    """Restore the middle of some frames, and then each of two halves of its light."""
+def check(plan: Plan, frames: Sequence[Any], pixel_um: float | None = None, halved: int = 0) -> Checks:
+    """Restore a part of some frames, and then each of two halves of the light in the frame numbered `halved`."""
     shape, coarse = frames[0].shape, binned if plan.options.upscale > 1 else np.asarray
-    region = (*map(slice, shape[:-2]), *middle(shape[-2:], STACK_SIDE if plan.layout.slices else PLANE_SIDE))
-    pixels = np.stack([np.asarray(frame[region]) for frame in frames])
-    image, layers = finite(pixels), restore_array(plan, pixels)[0]
+    centre, side = plan.survey.sweep.excerpts[0].centre, STACK_SIDE if plan.layout.slices else PLANE_SIDE
+    region = (*map(slice, shape[:-2]), *(side_around(*axis, side) for axis in zip(centre, shape[-2:], strict=True)))
+    plan = plan.within(region)
+    usable = [plan.usable(single(np.asarray(frame[region])), plan.defects) for frame in frames]
+    image, inpainted = np.stack([each.counts for each in usable]), np.stack([each.inpainted for each in usable])
+    layers = restore_array(plan, image)[0]
     result = coarse(layers["image"])
-    expected = fit.blurred(plan, result, image)
-    residual = (image - expected) / fit.noise(plan, expected)
-    clipped = plan.defects.clipped(pixels)
-    residual[ndimage.maximum_filter(clipped, 9, axes=(-2, -1))] = 0
+    expected, residual = fit.residual(plan, result, image, inpainted)
 
-    half_plan, halves = _halves(plan, fill_in(image[len(image) // 2], clipped[len(image) // 2]))
+    axes = zip(centre, region[-2:], image.shape[-2:], strict=True)
+    part = (side_around(place - side.start, length, HALVED_SIDE) for place, side, length in axes)
+    half_plan, halves = _halves(plan, image[halved][..., *part])
     restored = coarse(restore_array(half_plan, halves)[0]["image"])
     curves = {"input": ring_products(image, image), "result": ring_products(result, result)}
     # Any nonlinear method gives both halves the same faint harmonics, which would correlate out to the last ring.
@@ -110,7 +112,7 @@ def check(plan: Plan, frames: Sequence[Any], pixel_um: float | None = None) -> C
         frequency_before=limiting_frequency(curves["correlation_before"]),
         frequency_after=limiting_frequency(curves["correlation_after"]),
         cutoff=plan.optics.highest_frequency if isinstance(plan.optics, Microscope) else fit.band_edge(plan, 0.01),
-        outside_training=_outside_training(plan, expected),
+        outside_training=outside_training(plan),
         pixel_um=plan.optics.pixel_um if isinstance(plan.optics, Microscope) and not plan.estimated else pixel_um,
         residual=residual,
         image=image,
@@ -119,36 +121,11 @@ def check(plan: Plan, frames: Sequence[Any], pixel_um: float | None = None) -> C
     )
 
 
-def _halves(plan: Plan, frame: np.ndarray) -> tuple[Plan, np.ndarray]:
+def _halves(plan: Plan, part: np.ndarray) -> tuple[Plan, np.ndarray]:
     """Adding noise to one copy and taking it from the other leaves them independent, each with half the light."""
-    rows, columns = middle(frame.shape[-2:], HALVED_SIDE)
-    part, rng = frame[..., rows, columns], np.random.default_rng((plan.options.seed, HALVED_SIDE))
-    extra = fit.noise(plan, ndimage.uniform_filter(part, 3, axes=(-2, -1))) * rng.standard_normal(
-        part.shape, np.float32
-    )
+    sigma = fit.noise(plan, ndimage.uniform_filter(part, 3, axes=(-2, -1)))
+    extra = sigma * np.random.default_rng((plan.options.seed, HALVED_SIDE)).standard_normal(part.shape, np.float32)
     halves = np.stack([part + extra, part - extra])
     options = replace(plan.options, gain=None, read_noise=None, uncertainty=False, save_draws=False)
-    survey = Survey(np.stack(surveyed_planes(halves)), options)
-    return Plan(survey, plan.optics, plan.layout.slices, plan.estimated), halves
-
-
-def _outside_training(plan: Plan, expected: np.ndarray) -> tuple[str, ...]:
-    if not isinstance(plan.method, Sampled):
-        return ()
-    ranges, found = dict(plan.method.spec.trained_for), {}
-    if "microscope" in ranges:
-        cutoff = Microscope(**ranges["microscope"]).cutoff
-        ranges["cutoff"] = (cutoff / 1.1, cutoff * 1.1)
-    if plan.calibration.gain:
-        found["photons"] = (np.quantile(expected, 0.999) - plan.no_light) / plan.calibration.gain
-    if isinstance(scope := plan.optics, Microscope):
-        found["cutoff"] = scope.cutoff
-        if not plan.estimated:
-            found |= {"na": scope.na, "emission_nm": scope.emission_nm}
-        if plan.layout.slices and scope.z_step_um:
-            found["z_step"] = scope.z_step_um / scope.depth_of_field_um
-    return tuple(
-        f"{name} {value:.3g} (trained on {ranges[name][0]:.3g} to {ranges[name][1]:g})"
-        for name, value in found.items()
-        if name in ranges and not ranges[name][0] <= value <= ranges[name][1]
-    )
+    survey = Survey.of(halves.reshape(-1, *part.shape[-2:]), options)
+    return Plan(survey, plan.optics, plan.layout.slices, plan.estimated, plan.doubted), halves

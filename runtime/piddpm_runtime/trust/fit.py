@@ -3,9 +3,10 @@
 import numpy as np
 from scipy import fft, ndimage
 
+from piddpm_runtime.engine.methods.planes import filters
 from piddpm_runtime.engine.plan import Plan
-from piddpm_runtime.optics.blur import Blur
-from piddpm_runtime.stacks.blur import StackBlur, ring_transfer
+from piddpm_runtime.optics.neighbours import grown
+from piddpm_runtime.stacks.blur import BEYOND
 from piddpm_runtime.trust.resolution import FREQUENCIES, ring_products
 
 TOLERANCE = 0.05  # Of the signal at each frequency. The model allows for a PSF that is wrong by about this much.
@@ -16,11 +17,22 @@ LEAST_LEAK = 0.015  # The smallest transfer past that edge that matters, however
 def blurred(plan: Plan, result: np.ndarray, image: np.ndarray) -> np.ndarray:
     """What the microscope would record of frames, (N, Y, X) or (N, Z, Y, X)."""
     if not plan.layout.slices:
-        return Blur(plan.psf, result.shape[-2:])(result)
-    blur = StackBlur(ring_transfer(plan.psf), plan.layout.slices, beyond=0)
-    inside = np.stack([blur(stack) for stack in result])
+        return filters(plan.psf, result.shape[-2:]).blur(result)
+    objects = np.pad(
+        (result - plan.survey.background) / plan.brightness_factor, [(0, 0), (BEYOND, BEYOND), (0, 0), (0, 0)]
+    )
+    inside = np.stack([plan.method.blur(stack) for stack in objects])  # type: ignore[attr-defined]
     # Haze from beyond the stack and its edges is no fault of the result, so only finer misfit is kept.
     return inside + ndimage.gaussian_filter(image - inside, 6, axes=(-2, -1))
+
+
+def residual(plan: Plan, result: np.ndarray, image: np.ndarray, inpainted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `blurred` result, and (image − that) / noise, which is 0 near the pixels that were inpainted."""
+    expected = blurred(plan, result, image)
+    sigmas = (image - expected) / noise(plan, expected)
+    if inpainted.any():
+        sigmas[grown(inpainted, 4)] = 0
+    return expected, sigmas
 
 
 def noise(plan: Plan, expected: np.ndarray) -> np.ndarray:

@@ -81,9 +81,15 @@ def methods_paragraph(method: str, record: dict[str, Any], stack: bool) -> str:
         source = f"was computed with a vectorial model of a {optics.get('modality', 'widefield')} microscope: {values}"
         if "band_factor" in record:
             source += f", with the cutoff raised by {record['band_factor'] - 1:.0%} to match the image's spectrum"
+    unit = "Intensities were not rescaled."
+    if "brightness_factor" in record:
+        unit = (
+            "Intensities are in counts for each depth of field, which scales the signal above the background by "
+            f"{record['brightness_factor']:.3g}."
+        )
     return (
         f"Images were restored in {'3D' if stack else '2D'} with piddpm {__version__}, using {how}. "
-        f"The point spread function {source}. Intensities were not rescaled."
+        f"The point spread function {source}. {unit}"
     )
 
 
@@ -96,7 +102,7 @@ def _section(section: Section, method: str) -> dict[str, Any]:
     arrays = {name: array.reshape(-1, *array.shape[-2:])[::step] for name, array in arrays.items()}
     limits = {name: np.quantile(arrays[name], [0.001, 0.999]).tolist() for name in ("before", "after")}
     limits["residual"] = [-RESIDUAL_RANGE, RESIDUAL_RANGE]
-    if not section.stack:  # A stack's result is many times brighter than its haze, so there each has its own scale.
+    if not section.stack:  # A stack's result lacks its haze, so there each has its own scale.
         limits["before"] = limits["after"]
     if "std" in arrays:
         limits["std"] = [0, float(np.quantile(arrays["std"], 0.999))]

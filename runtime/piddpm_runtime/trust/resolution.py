@@ -1,5 +1,7 @@
 """Resolution by Fourier ring correlation."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy import fft, ndimage
 
@@ -12,13 +14,23 @@ THRESHOLD = 1 / 7  # Nieuwenhuizen et al. (2013).
 
 def ring_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The mean of Re(F · S*) in each ring, over all planes of (..., Y, X). White noise gives its variance."""
-    height, width = shape = first.shape[-2:]
-    a, b = (fft.rfft2((x - x.mean(axis=(-2, -1), keepdims=True)) * taper(shape), norm="ortho") for x in (first, second))
-    rings = (np.hypot.outer(fft.fftfreq(height), fft.rfftfreq(width)) * 2 * RINGS).astype(int).ravel()
-    products = (a * b.conj()).real.reshape(-1, rings.size).mean(axis=0, dtype=float)
-    counts = np.bincount(rings, minlength=RINGS)[:RINGS]
+    rings, counts = _rings(first.shape[-2:])
+    a = _transformed(first)
+    b = a if second is first else _transformed(second)
+    products = (a.real * b.real + a.imag * b.imag).reshape(-1, rings.size).mean(axis=0, dtype=float)
     means = np.bincount(rings, products, RINGS)[:RINGS] / np.maximum(counts, 1)
     return np.interp(FREQUENCIES, FREQUENCIES[counts > 0], means[counts > 0])  # A small image leaves rings empty.
+
+
+def _transformed(planes: np.ndarray) -> np.ndarray:
+    return fft.rfft2((planes - planes.mean(axis=(-2, -1), keepdims=True)) * taper(planes.shape[-2:]), norm="ortho")
+
+
+@lru_cache(maxsize=8)
+def _rings(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Each coefficient's ring, and each ring's size."""
+    rings = (np.hypot.outer(fft.fftfreq(shape[0]), fft.rfftfreq(shape[1])) * 2 * RINGS).astype(int).ravel()
+    return rings, np.bincount(rings, minlength=RINGS)[:RINGS]
 
 
 def ring_correlation(first: np.ndarray, second: np.ndarray, faintest: float = 0) -> np.ndarray:

@@ -13,7 +13,7 @@ STATED = Microscope(1.3, 520, 0.06)
 
 
 def factor(image):
-    return FACTORS[Survey(image[None], Options()).band_step(STATED.cutoff)]
+    return FACTORS[Survey.of(image[None], Options()).band_step(STATED.cutoff)]
 
 
 def imaged(na, kind="spots", photons=100_000):

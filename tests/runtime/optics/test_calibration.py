@@ -40,15 +40,15 @@ def test_a_known_camera_replaces_the_fit(filaments):
 
 def test_an_unknown_offset_is_bounded_from_below_and_a_given_one_is_used(filaments):
     planes = filaments[0][None]
-    assert np.mean(planes < Survey(planes, Options()).offset) < 0.002
-    assert Survey(planes, Options()).no_light == pytest.approx(100, abs=8)
-    assert Survey(planes, Options(offset=97)).offset == 97
+    assert np.mean(planes < Survey.of(planes, Options()).offset) < 0.002
+    assert Survey.of(planes, Options()).no_light == pytest.approx(100, abs=8)
+    assert Survey.of(planes, Options(offset=97)).offset == 97
 
 
 def test_padding_and_saturation_leave_the_calibration_alone(filaments):
     image = filaments[0].round().astype(np.uint16)
     spoilt = np.pad(np.minimum(image, 220), ((0, 0), (40, 0)))
-    survey = Survey(spoilt[None], Options())
+    survey = Survey.of(spoilt[None], Options())
     assert (survey.defects.padding, survey.defects.saturation) == (0, 220)
     assert survey.calibration.floor == pytest.approx(calibrate(image).floor, abs=2)
     assert survey.calibration.gain == pytest.approx(1, rel=0.25)

@@ -26,8 +26,6 @@ STD_SCALE = 1.36
 
 
 class Method(ABC):
-    mends = False  # Whether it deals with hot and clipped pixels itself.
-
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
         self.options, self.calibration, self.psf = survey.options, survey.calibration, psf
 

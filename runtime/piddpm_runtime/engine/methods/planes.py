@@ -11,6 +11,7 @@ from piddpm_runtime.diffusion.observation import Filters, observe
 from piddpm_runtime.engine.layout import Layout
 from piddpm_runtime.engine.methods.base import Iterated, Layers, Method, Sampled
 from piddpm_runtime.engine.survey import Survey
+from piddpm_runtime.optics.blur import Blur
 from piddpm_runtime.tiling import Region
 
 
@@ -25,8 +26,8 @@ class RichardsonLucy(Iterated):
 class Wiener(Method):
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
         super().__init__(survey, psf, layout, estimated)
-        plane = survey.mended[0]
-        self.balance = wiener_balance(plane, filters(psf, plane.shape).blur, survey.noise_variance)
+        signal = survey.signal
+        self.balance = wiener_balance(signal.spectrum, Blur(psf, (64, 64)), signal.noise_variance)
 
     def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
         return {"image": wiener(counts, filters(self.psf, counts.shape).blur, self.balance)}

@@ -36,7 +36,9 @@ class Solved(Method):
         super().__init__(survey, psf, layout, estimated)
         self.no_light = survey.no_light
         jitter = JITTER * is_hazy(psf.sum(axis=(1, 2)))
-        self.solver = StackSolver(psf, layout.slices or 1, survey.spectrum, survey.noise_variance, jitter=jitter)
+        signal = survey.signal
+        self.solver = StackSolver(psf, layout.slices or 1, signal.spectrum, signal.noise_variance, jitter=jitter)
+        self.blur = self.solver.blur
 
 
 class Wiener(Solved):

@@ -14,11 +14,9 @@ from piddpm_runtime.tiling import Region
 
 
 class WholeSampler(Sampled):
-    mends = True
-
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
         super().__init__(survey, psf, layout, estimated)
-        self.surveyed = asdict(survey.calibration) | asdict(survey.defects)
+        self.surveyed = asdict(survey.calibration) | {"saturation": None, "padding": None}  # The plan inpaints those.
         scope = layout.built_in and layout.built_in.optics
         widens = layout.widens_band and isinstance(scope, Microscope)
         self.surveyed["band_step"] = survey.band_step(scope.cutoff) if widens else 0  # type: ignore[union-attr]

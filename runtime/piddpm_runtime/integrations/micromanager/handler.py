@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.engine.workers import restore_array
 from piddpm_runtime.errors import Cancelled, InputError
 from piddpm_runtime.files.given import Given, given_values
-from piddpm_runtime.files.preparing import PreparedChannel, prepare, result_scene, survey_channel
+from piddpm_runtime.files.preparing import prepare, result_scene
 from piddpm_runtime.files.request import Request
 from piddpm_runtime.integrations.micromanager.backlog import Backlog, Shot, Skipped
 from piddpm_runtime.integrations.micromanager.saving import Run
 from piddpm_runtime.io.readers.values import possible
 from piddpm_runtime.io.scene import Channel, Scene
+from piddpm_runtime.notes import KEPT_KINDS, NoteLog
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.options import Options
 from piddpm_runtime.parallel import one_blas_thread
@@ -27,7 +27,6 @@ from piddpm_runtime.parallel import one_blas_thread
 log = logging.getLogger("piddpm")
 
 Stated = Microscope | Mapping[str, Any]
-KEPT_MESSAGES = 64  # Different ones, for each of notes and errors. Their text may differ with every frame.
 
 
 @dataclass(frozen=True)
@@ -96,8 +95,7 @@ class LiveRestorer:
         self._changed, self._cancel = Condition(), Event()
         self._working = self._finished = False
         self._reported = 0
-        self._notes: set[str] = set()
-        self._first: dict[str, tuple[tuple, PreparedChannel]] = {}
+        self._log = NoteLog()
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -166,7 +164,7 @@ class LiveRestorer:
 
     def _skip(self, index: dict[str, int], error: Exception) -> None:
         reason = "cancelled" if isinstance(error, Cancelled) else str(error) or type(error).__name__
-        known = reason in self._backlog.reasons or len(self._backlog.reasons) < KEPT_MESSAGES
+        known = reason in self._backlog.reasons or len(self._backlog.reasons) < KEPT_KINDS
         self._backlog.skip(index, reason if known else type(error).__name__)
 
     def _wake(self) -> None:
@@ -203,7 +201,7 @@ class LiveRestorer:
             if self._on_result:
                 self._on_result(result)
         except Exception as error:
-            self._note(f"on_result failed: {error!r}")
+            self._log([f"on_result failed: {error!r}"])
 
     @one_blas_thread
     def _restore(self, shot: Shot) -> Restored:
@@ -215,13 +213,12 @@ class LiveRestorer:
         pixels = np.stack(shot.planes) if deep else shot.planes[0]
         channels = (Channel(shot.channel or None),)
         scene = Scene(pixels, "Z" * deep + "YX", channels, pixel_um=shot.pixel_um, z_step_um=shot.z_step_um)
-        channel = self._prepared(shot, scene, request)
+        (channel,) = prepare(scene, request, pause)
         assert channel.plan
         channel.plan.method.pause = pause  # type: ignore[method-assign]
-        layers, notes = restore_array(channel.plan, pixels, pause)
-        channel.optics.notes += notes
-        for note in channel.optics.notes:
-            self._note(f"{shot.channel}: {note}" if shot.channel else note)
+        layers, findings = restore_array(channel.plan, pixels, pause, channel.sampled_frame)
+        channel.conclude(findings)
+        self._log(channel.optics.notes, shot.channel)
         described, path = result_scene(scene, [channel], request, {"input": "Micro-Manager", "index": shot.index}), None
         if self._folder:
             try:
@@ -229,25 +226,6 @@ class LiveRestorer:
             except OSError as error:
                 raise InputError(f"it could not be saved ({error.strerror})") from error
         return Restored(layers["image"], layers.get("std"), shot.index, shot.channel, described.pixel_um, path)
-
-    def _prepared(self, shot: Shot, scene: Scene, request: Request) -> PreparedChannel:
-        """Each frame's noise is measured, but stated optics are held against only the first of a kind."""
-        kind = shot.run, shot.pixel_um, len(shot.planes), round(shot.z_step_um or 0, 6)
-        earlier, first = self._first.get(shot.channel, (None, None))
-        if first and first.plan and earlier == kind and not first.optics.estimated:
-            survey = survey_channel(scene, 0, first.optics, request.options)
-            plan = Plan(survey, first.plan.optics, first.plan.layout.slices)
-            return PreparedChannel(0, replace(first.optics, notes=[]), plan)
-        (first,) = prepare(scene, request)
-        self._first[shot.channel] = kind, first
-        return first
-
-    def _note(self, note: str) -> None:
-        """Once, even if its numbers change from frame to frame."""
-        kind = "".join(filter(str.isalpha, note))
-        if kind not in self._notes and len(self._notes) < KEPT_MESSAGES:
-            self._notes.add(kind)
-            log.warning(note)
 
 
 def _given(stated: Stated) -> Given:

@@ -66,7 +66,7 @@ def restore_layer(
     squeezed = Part(scene.pixels, tuple(slice(0, n) if axis in kept else 0 for axis, n in enumerate(full_shape)))
     scene = replace(scene, pixels=squeezed, axes="".join(scene.axes[axis] for axis in kept))
     scene = labelled(scene, _kept_letters(request.axes, kept, len(full_shape)), "z_step_um" in request.given)
-    channels = prepare(scene, request)
+    channels = prepare(scene, request, Tally(1, None, cancel).pause)
     plans = [channel.plan for channel in channels if channel.plan]
 
     core = window = tuple(slice(0, length) for length in squeezed.shape)
@@ -87,8 +87,10 @@ def restore_layer(
             f"The result needs {size / 2**30:.1f} GB, more than is free. `piddpm restore` has no such limit."
         )
     tally = Tally(prod(part.shape), progress, cancel)
-    for plan in plans:
-        plan.method.pause = tally.pause  # type: ignore[method-assign]
+    for channel in channels:
+        if channel.plan:
+            channel.plan.method.pause = tally.pause  # type: ignore[method-assign]
+            channel.plan, channel.sampled_frame = channel.plan.within(window), -1 if view else channel.sampled_frame
     tally.advance(0)
     layers = {name: np.zeros(shape, np.float32) for name in request.options.layers}
     restore_scene(replace(scene, pixels=part), channels, layers, request, tally.advance)

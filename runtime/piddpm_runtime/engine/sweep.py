@@ -1,0 +1,142 @@
+"""One pass over all the planes of an image or series, which keeps only what a survey needs of them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import product
+from math import isqrt, prod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from piddpm_runtime.arrays import LAST, Array, Symbolic, single
+from piddpm_runtime.optics.calibration import BLOCK, NoiseLevels, block_means, darkest_level, lowest, noise_levels
+from piddpm_runtime.optics.missing import find_gaps
+from piddpm_runtime.optics.signal import CELL, detail_around, side_around
+from piddpm_runtime.parallel import in_order
+from piddpm_runtime.tiling import Region
+
+PIECE_PIXELS = 2**20  # Small planes are taken together, up to this many pixels.
+LARGEST_PIECE = 2**26  # A larger plane is taken in parts.
+EXCERPTS, EXCERPT_SIDE = 4, 448
+WIDE_BLOCK = 32  # Pixels over which the background is averaged.
+
+
+class Excerpt(NamedTuple):
+    """The part of a plane around its densest detail, with NaN for what was not measured."""
+
+    counts: Array
+    detail: float
+    plane: int
+    region: Region
+    centre: tuple[int, ...]  # Of the detail, in the plane.
+
+
+class Totals(NamedTuple):
+    """For each pixel, over the planes in which it was measured."""
+
+    sum: np.ndarray
+    highest: np.ndarray
+    count: np.ndarray | int
+
+
+class Piece(NamedTuple):
+    planes: range
+    region: Region
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What some planes hold. Those of different planes add up, in any order."""
+
+    floor: Array  # The darkest mean of a small square.
+    background: Array  # That of a wide one, which noise hardly lowers.
+    levels: NoiseLevels
+    excerpts: tuple[Excerpt, ...]
+    pixels: int
+    missing: int
+    saturated: int
+    totals: Totals | None
+
+    @classmethod
+    def of(cls, planes: Sequence[Any], threads: int = 1, pause: Callable[[], None] = lambda: None) -> "Sweep":
+        """Each plane is an array that takes two slices. Only this thread reads them, calling `pause` between."""
+        parts, totalled = pieces(len(planes), planes[0].shape), has_totals(len(planes), planes[0].shape)
+
+        def tasks() -> Iterator[Callable]:
+            for piece in parts:
+                pause()
+                read = [np.asarray(planes[number][piece.region]) for number in piece.planes]
+                yield partial(cls.of_piece, np.stack(read) if len(read) > 1 else read[0][None], piece, totalled)
+
+        large = prod(planes[0].shape) > 8 * PIECE_PIXELS
+        return reduce(cls.__add__, in_order(tasks(), 1 if large else min(threads, len(parts), 4)))
+
+    @classmethod
+    def of_piece(cls, pixels: np.ndarray, piece: Piece, totalled: bool = False) -> Self:
+        """From a piece's pixels, (N, Y, X). For one plane, it can be traced."""
+        counts, missing, saturated = single(pixels), 0, 0
+        if gaps := find_gaps(counts):
+            counts, (missing, saturated) = np.where(gaps.either, np.float32("nan"), counts), map(np.count_nonzero, gaps)
+        means = block_means(counts)
+        floor, wide = darkest_level(counts, means), lowest(block_means(means, WIDE_BLOCK // BLOCK))
+        levels, excerpts = noise_levels(counts, means), _excerpts(counts, piece)
+        totals = _totals(counts, gaps is None) if totalled else None
+        return cls(floor, wide, levels, excerpts, pixels.size, missing, saturated, totals)
+
+    def __add__(self, other: "Sweep") -> "Sweep":
+        # A repeated plane has the same detail, and would only crowd out others.
+        excerpts = {excerpt.detail: excerpt for excerpt in reversed(self.excerpts + other.excerpts)}
+        first, second = self.totals, other.totals
+        return Sweep(
+            min(self.floor, other.floor),
+            min(self.background, other.background),
+            NoiseLevels(*map(np.concat, zip(self.levels, other.levels, strict=True))),
+            tuple(excerpts[detail] for detail in sorted(excerpts, reverse=True)[:EXCERPTS]),
+            self.pixels + other.pixels,
+            self.missing + other.missing,
+            self.saturated + other.saturated,
+            Totals(first.sum + second.sum, np.maximum(first.highest, second.highest), first.count + second.count)
+            if first and second
+            else None,
+        )
+
+
+def pieces(count: int, shape: tuple[int, ...]) -> list[Piece]:
+    """The parts in which `count` planes are swept."""
+    splits = [-(-length // isqrt(LARGEST_PIECE)) if prod(shape) > LARGEST_PIECE else 1 for length in shape]
+    sides = [
+        [slice(n * length // parts, (n + 1) * length // parts) for n in range(parts)]
+        for length, parts in zip(shape, splits, strict=True)
+    ]
+    step = max(PIECE_PIXELS // prod(shape), 1)
+    groups = (range(start, min(start + step, count)) for start in range(0, count, step))
+    return [Piece(planes, region) for planes in groups for region in product(*sides)]
+
+
+def has_totals(count: int, shape: tuple[int, ...]) -> bool:
+    """Whether there are enough planes to show which pixels always read high, and memory for their totals."""
+    return count > 2 and prod(shape) <= LARGEST_PIECE
+
+
+def _totals(counts: np.ndarray, whole: bool) -> Totals:
+    if whole:
+        return Totals(counts.sum(axis=0), counts.max(axis=0), len(counts))
+    measured = ~np.isnan(counts)
+    highest = counts.max(axis=0, where=measured, initial=-LAST)
+    return Totals(counts.sum(axis=0, where=measured), highest, measured.sum(axis=0, dtype=np.int32))
+
+
+def _excerpts(counts: np.ndarray, piece: Piece) -> tuple[Excerpt, ...]:
+    detail, excerpts = detail_around(counts), []
+    columns, detail = detail.shape[2], detail.reshape(detail.shape[0], -1)
+    most = detail.max(axis=1)
+    distinct = [0] if isinstance(counts, Symbolic) else np.unique(-most, return_index=True)[1].tolist()
+    for plane in distinct[:EXCERPTS]:
+        cell = np.argmax(detail[plane])
+        centre = (cell // columns * CELL + CELL // 2, cell % columns * CELL + CELL // 2)
+        part = [side_around(*axis, EXCERPT_SIDE) for axis in zip(centre, counts.shape[1:], strict=True)]
+        region = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(piece.region, part, strict=True))
+        place = tuple(side.start + offset for side, offset in zip(piece.region, centre, strict=True))
+        excerpts.append(Excerpt(counts[plane][*part].copy(), most[plane], piece.planes[plane], region, place))
+    return tuple(excerpts)

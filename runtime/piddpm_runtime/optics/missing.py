@@ -1,0 +1,79 @@
+"""Pixels that hold no measurement: NaN, blank planes, padding, blanked patches and saturated ones.
+
+Each plane of (N, Y, X) is judged by itself, and nothing need be known of the camera. All of it can be traced.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from piddpm_runtime.arrays import LAST, Array, surely
+from piddpm_runtime.optics.calibration import block_means
+from piddpm_runtime.optics.neighbours import around, extended, grown, over_squares
+
+PATCH = 5  # The side of a square of equal pixels that noise does not make by chance.
+PLATEAU = 3  # The same at a plane's highest value. A smaller peak that touches it is data, or a hot pixel.
+MOST_TIES = 0.4  # Around padding, the share of pixels that equal the next. Counts of 0.7 photons reach it.
+PLANE = (-2, -1)
+
+
+class Gaps(NamedTuple):
+    """Masks of the planes' shape."""
+
+    missing: Array
+    saturated: Array
+
+    @property
+    def either(self) -> Array:
+        return self.missing | self.saturated
+
+
+def find_gaps(planes: np.ndarray) -> Gaps | None:
+    """For float32 planes. None if every pixel is plainly a measurement."""
+    low, high = planes.min(axis=PLANE, keepdims=True), planes.max(axis=PLANE, keepdims=True)
+    missing = np.zeros_like(planes, bool)
+    if not surely(((low > -LAST) & (high < LAST)).all()):
+        missing = ~(np.abs(planes) < LAST)
+        low = np.where(missing, LAST, planes).min(axis=PLANE, keepdims=True)
+        planes = np.where(missing, low, planes)
+        high = planes.max(axis=PLANE, keepdims=True)
+    if not surely((low < high).all()) and not surely(planes.shape[-2] * planes.shape[-1] < PATCH):
+        missing = missing | (low == high)
+    saturated = np.zeros_like(missing)
+    if not surely(np.minimum(*planes.shape[-2:]) < PATCH):
+        top = planes == high
+        if not surely(np.count_nonzero(top) < PLATEAU**2 + planes.shape[0] - 1):
+            plateaus = extended(over_squares(np.bitwise_and, top, PLATEAU), PLATEAU // 2)
+            saturated = top & grown(plateaus, PLATEAU - 1) & ~missing
+        if not surely(~_may_have_patches(planes)):
+            missing = missing | _patches(planes, missing | top)
+        if not surely((low != 0).all()):
+            missing = missing | (_stray_zeros(planes, missing) & (low == 0))
+    return None if surely(~(missing.any() | saturated.any())) else Gaps(missing, saturated)
+
+
+def _may_have_patches(planes: np.ndarray) -> Array:
+    """A quick look at two rows in every four, of which any patch holds a pair."""
+    upper, lower = planes[..., : -1 : PATCH - 1, :], planes[..., 1 :: PATCH - 1, :]
+    equal = (upper == lower)[..., 1:] & (upper[..., 1:] == upper[..., :-1]) & (lower[..., 1:] == lower[..., :-1])
+    equal = equal[..., 1:] & equal[..., :-1]
+    return (equal[..., 2:] & equal[..., :-2]).any()
+
+
+def _patches(planes: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Patches of one value, if they end in a step. A dark or coarsely rounded background fades into its noise."""
+    ties = planes[..., 1:] == planes[..., :-1]
+    cells = ties[..., 1:, :] & ties[..., :-1, :] & (planes[..., 1:, 1:] == planes[..., :-1, 1:])
+    cores = extended(over_squares(np.bitwise_and, cells, PATCH - 1), PATCH // 2) & ~known
+    patches = planes == around(np.maximum, np.where(cores, planes, -LAST), PATCH // 2 + 1)
+    border = (grown(patches, 3) & ~patches & ~known)[..., 1:]
+    tied, counted = (mask.sum(axis=PLANE, keepdims=True) for mask in (border & ties, border))
+    return patches & (tied < MOST_TIES * counted)
+
+
+def _stray_zeros(planes: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """Zeros of any extent, with the rim that resampling dims, if no other pixel comes near to zero."""
+    near = grown(missing | (planes == 0))
+    darkest = block_means(np.where(near, LAST / 100, planes)).min(axis=PLANE, keepdims=True)
+    between = ((planes <= darkest / 2) & ~near).any(axis=PLANE, keepdims=True)
+    return near & (planes < 0.7 * darkest) & ~between & (darkest < LAST / 1e5)
