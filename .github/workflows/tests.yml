@@ -37,7 +37,7 @@ jobs:
 
       - name: Run the demo from a folder of wheels
         run: |
-          pip wheel --wheel-dir "$RUNNER_TEMP/wheels" .
+          pip wheel -c constraints-dev.txt --wheel-dir "$RUNNER_TEMP/wheels" .
           pip install --no-index --find-links "$RUNNER_TEMP/wheels" piddpm
           piddpm demo -o "$RUNNER_TEMP/demo"
           piddpm doctor
@@ -51,12 +51,13 @@ jobs:
 
       - run: pip install --no-cache-dir -c constraints-dev.txt -e '.[dev]'
 
-      - name: Lint, check types, and resolve the other systems' wheels
+      - name: Lint, check types, resolve the other systems' wheels, and try the lowest versions
         if: runner.os == 'Linux'
         run: |
           ruff check .
           ruff format --check .
           mypy
           .ci/wheels
+          .ci/lowest
 
       - run: pytest ${{ matrix.leave-out }}
