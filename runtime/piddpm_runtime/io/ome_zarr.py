@@ -11,15 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
-from numcodecs import Blosc
 
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.io import libraries
 from piddpm_runtime.io.files import partial_prefix
 from piddpm_runtime.io.ome_tiff import ome_xml
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.parallel import in_order
+
+try:
+    import zarr
+    from numcodecs import Blosc
+except ImportError as error:
+    raise InputError(libraries.advice(error)) from error
 
 SMALLEST_LEVEL = 256  # The pyramid ends once a plane is no larger.
 KINDS = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}  # In the order that the format asks.

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.io import libraries
 
 _inside_reader = ContextVar("inside_reader", default=False)
 _warning_filters = threading.RLock()  # `catch_warnings` swaps a global.
@@ -59,7 +60,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, PermissionError):
         return "permission is denied, or another program has it open."
     if isinstance(error, ImportError):
-        return f"the library for its format does not load ({error}). Install it, or export the image as OME-TIFF."
+        return libraries.advice(error)
     if isinstance(error, MemoryError):
         return "it asks for more memory than is free."
     detail = str(error).partition(" b'")[0].rstrip(".:")  # Without the bytes that some parsers quote.

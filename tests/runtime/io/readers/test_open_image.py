@@ -65,3 +65,23 @@ def test_a_tiff_needs_no_other_formats_library(tmp_path, counts):
         "assert not {'zarr', 'nd2', 'pylibCZIrw', 'liffile', 'mrc', 'ome_types'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "a.tif"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("library", "source", "result"),
+    [("pylibCZIrw", "a.czi", "out.tif"), ("zarr", "a.zarr", "out.tif"), ("zarr", "a.tif", "out.zarr")],
+)
+def test_a_library_with_no_wheel_costs_only_its_own_format(tmp_path, counts, optics_flags, library, source, result):
+    tifffile.imwrite(tmp_path / "a.tif", counts(32, 32))
+    (tmp_path / "a.czi").write_bytes(b"ZISRAWFILE")
+    (tmp_path / "a.zarr").mkdir()
+    script = f"import sys; sys.modules['{library}'] = None; from piddpm.cli import main; sys.exit(main())"
+
+    def restore(source, result):
+        command = [sys.executable, "-c", script, "restore", source, "-o", result, *optics_flags]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    failed = restore(source, result)
+    assert failed.returncode == 1 and "Traceback" not in failed.stderr and not (tmp_path / result).exists()
+    assert f"needs {library}" in failed.stderr.splitlines()[-1] and "OME-TIFF" in failed.stderr.splitlines()[-1]
+    assert restore("a.tif", "fine.tif").returncode == 0
