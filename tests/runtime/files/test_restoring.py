@@ -216,13 +216,43 @@ def test_inspect_reports_what_is_known_and_missing(piddpm, save, rng):
     assert "Undersampled" in piddpm("inspect", name).out
 
 
-def test_every_real_format_restores(piddpm, data, tmp_path):
-    done = piddpm("restore", data / "formats", "-o", "out")
-    (problem,) = done.err.splitlines()[1:]
-    assert "multi-channel-z-series" in problem and "--axes" in problem
-    results = list((tmp_path / "out").rglob("*.ome.tif"))
-    assert len(results) == len(list((data / "formats").glob("*/*"))) - 1
-    for result in results:
-        ome_types.from_tiff(result, validate=True)
-        with tifffile.TiffFile(result) as tiff:
-            assert all(np.isfinite(series.asarray()).all() for series in tiff.series)
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "czi/Airyscan.czi",
+        "czi/CellDivision_T3_Z5_CH2_X240_Y170.czi",
+        "czi/CellDivision_T3_Z6_CH1_X300_Y200_DCV_ZSTD.czi",
+        "czi/Fluorescence_RGB.czi",
+        "czi/LSM880_AiryScan.czi",
+        "czi/nuc_small.czi",
+        "czi/xt-scan-lsm980.czi",
+        "deltavision/toxo.dv",
+        "imagej/xyz_calibrated_16bit__golgi_bfa.tif",
+        "imagej/xyzc_16bit__dna_conf_wf.tif",
+        "imagej/z_step_of_1um.tif --axes ZYX",
+        "imagexpress/ZStep_1/Projection-Mix_E07_s1_w1E78EB128-BD0D-4D94-A6AD-3FF28BB1B105.tif",
+        "lif/LeicaLASX_wavelength-sweep_example.lif",
+        "lif/PR2729_frameOrderCombinedScanTypes.lif",
+        "lsm/032113-18.lsm",
+        "metamorph_nd/sample_3ch_2pos_mixed-z_w1Conf640_s1.tif",
+        "micromanager/12_bit_pycromanager_mda_NDTiffStack.tif",
+        "nd2/FRC_GaAsP_AU12.nd2",
+        "nd2/example-multichannel.nd2",
+        "nd2/example-timelapse.nd2",
+        "ome_tiff/FOV7_HV110_P0500510000.ome.tiff",
+        "ome_tiff/confocal_converted.ome.tif",
+        "ome_tiff/multi-channel-z-series.ome.tif --axes CZYX",
+        "ome_zarr/test_ngff_image_v04.ome.zarr",
+        "ome_zarr/test_ngff_image_v05.ome.zarr",
+        "png/LR_sr.png",
+        "png/WideField_BPAE_raw_rgb_new1.png",
+        "rgb_tiff/xy_rgb__cells.tif",
+    ],
+)
+def test_a_real_file_of_each_format_restores(piddpm, data, arguments):
+    name, *flags = arguments.split()
+    done = piddpm("restore", data / "formats" / name, "-o", "out.ome.tif", *flags)
+    assert done.status == 0, done.err
+    ome_types.from_tiff("out.ome.tif", validate=True)
+    with tifffile.TiffFile("out.ome.tif") as tiff:
+        assert all(np.isfinite(series.asarray()).all() for series in tiff.series)

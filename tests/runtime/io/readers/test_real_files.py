@@ -80,9 +80,9 @@ def test_pixels_are_those_that_each_library_reads_whole(data, load):
     import tifffile
 
     readers = {"nd2": nd2.imread, "deltavision": mrc.imread, "lsm": tifffile.imread, "imagej": tifffile.imread}
-    for folder, read in readers.items():
-        for path in (data / "formats" / folder).iterdir():
-            np.testing.assert_array_equal(load(path)[0][1], read(str(path)))
+    for name in FORMATS:
+        if read := readers.get(name.split("/")[0]):
+            np.testing.assert_array_equal(load(data / "formats" / name)[0][1], read(str(data / "formats" / name)))
     mosaic = data / "formats/lif/PR2729_frameOrderCombinedScanTypes.lif"
     np.testing.assert_array_equal(np.stack([pixels for _, pixels in load(mosaic)], 1), liffile.imread(mosaic))
 
@@ -92,13 +92,15 @@ def test_the_sum_of_airyscan_elements_is_sixteen_times_zens_own_preview(data, lo
     assert np.abs(pixels[:4] / 16 - pixels[4:]).max() <= 1
 
 
-def test_every_benchmark_input_gives_its_optics(data):
+@pytest.mark.parametrize("suite", ["2d", "3d", "flawed", "lowlight", "pairs", "real", "repeats", "thick", "time"])
+def test_a_benchmark_suite_gives_the_optics_that_it_states_and_no_others(data, suite):
     with (data / "benchmark/cases.csv").open() as table:
-        cases = list(csv.DictReader(table))
+        cases = [case for case in csv.DictReader(table) if case["suite"] == suite]
+    assert cases
     for case in cases:
-        with open_image(data / "benchmark" / case["suite"] / "input" / f"{case['name']}.ome.tif") as (scene,):
+        with open_image(data / "benchmark" / suite / "input" / f"{case['name']}.ome.tif") as (scene,):
             found = scene.channels[0].optics | {"pixel_um": scene.pixel_um, "z_step_um": scene.z_step_um}
-        assert scene.channels[0].instrument == case["modality"]
+        assert scene.channels[0].instrument == (case["modality"] or None)
         for name in ("na", "immersion_index", "emission_nm", "excitation_nm", "pixel_um", "z_step_um"):
             assert found.get(name) == (float(case[name]) if case[name] else None)
 
