@@ -8,6 +8,7 @@ from scipy import ndimage
 from piddpm_runtime.errors import InputError
 
 MAX_RADIUS = 256  # Pixels.
+SMALL = 7  # A PSF with a side of no more pixels than this shows no background.
 
 
 def kernel_from(measured: np.ndarray, ndim: int | None = 2, zoom: Sequence[float] | None = None) -> np.ndarray:
@@ -24,6 +25,7 @@ def kernel_from(measured: np.ndarray, ndim: int | None = 2, zoom: Sequence[float
         raise InputError("The PSF has pixels that are NaN or infinite.")
     if not np.ptp(values):
         raise InputError(f"The PSF is empty: every pixel is {values.flat[0]:g}.")
+    values = unwrapped(values)
     if values.ndim > ndim:
         values = values[brightest_point(values)[0]]
     values, zooms = values - background(values), np.array(zoom if zoom is not None else [1] * ndim, float)
@@ -38,15 +40,41 @@ def kernel_from(measured: np.ndarray, ndim: int | None = 2, zoom: Sequence[float
     return (values / values.sum()).astype(np.float32)
 
 
+def unwrapped(values: np.ndarray) -> np.ndarray:
+    """Undo FFT order, in which the spot lies at one end of an axis and continues at the other."""
+    level = np.median(values) if min(values.shape[-2:]) > SMALL else 0
+    light = np.maximum(values - level, 0)
+    for axis, peak in enumerate(brightest_point(light, mode="wrap")):
+        # Squares, because a widefield's slices all hold the same light.
+        profile = np.square(np.moveaxis(light, axis, 0)).reshape(values.shape[axis], -1).sum(axis=1)
+        length = len(profile)
+        if _wraps(profile, peak) or _wraps(profile[::-1], length - 1 - peak):
+            # At an odd length, `fftshift` leaves the centre last, and `ifftshift` leaves it first.
+            values = np.roll(values, -(length // 2) if peak == length - 1 else length // 2, axis)
+    return values
+
+
+def _wraps(profile: np.ndarray, peak: int) -> bool:
+    """Whether a spot near the start comes back at the end, and is not just cut off.
+
+    If so, the end is more like its mirror image across the peak than like the place farthest from the peak.
+    """
+    length = len(profile)
+    if length < 3 or peak >= length / 4:
+        return False
+    mirror, farthest = profile[2 * peak + 1], profile[peak + length // 2]
+    return bool(profile[-1] > 0.9 * np.sqrt(mirror * farthest))
+
+
 def background(values: np.ndarray) -> float:
     """The median of the outermost pixels in Y and X, unless the spot itself reaches them."""
     border = np.concatenate([values[..., [0, -1], :].ravel(), values[..., [0, -1]].ravel()])
-    return float(np.median(border)) if min(values.shape[-2:]) > 7 else 0.0
+    return float(np.median(border)) if min(values.shape[-2:]) > SMALL else 0.0
 
 
-def brightest_point(values: np.ndarray) -> tuple[int, ...]:
+def brightest_point(values: np.ndarray, mode: str = "reflect") -> tuple[int, ...]:
     """Smoothed first, so that it is not a hot pixel."""
-    return tuple(map(int, np.unravel_index(ndimage.gaussian_filter(values, 0.8).argmax(), values.shape)))
+    return tuple(map(int, np.unravel_index(ndimage.gaussian_filter(values, 0.8, mode=mode).argmax(), values.shape)))
 
 
 def spot_centre(values: np.ndarray) -> np.ndarray:
