@@ -19,6 +19,14 @@ USUAL = {"na": (0.1, 1.5), "emission_nm": (420, 720), "pixel_um": (0.002, 20)}  
 # How each other kind of microscope is modelled: the values that this implies, and the line that says so.
 APPROXIMATIONS: dict[str, tuple[dict[str, Any], str]] = {
     "spinning disk": ({"modality": "confocal", "pinhole_au": 2.0}, "A spinning disk is modelled as a confocal."),
+    "slit confocal": (
+        {"modality": "confocal", "pinhole_au": 2.0},
+        "A slit-scanning confocal is modelled as a confocal with a round pinhole.",
+    ),
+    "aperture correlation": (
+        {"modality": "confocal", "pinhole_au": 2.0},
+        "Aperture correlation is modelled as a confocal.",
+    ),
     "TIRF": ({"modality": "widefield"}, "TIRF is modelled as a widefield in focus."),
     "light sheet": ({"modality": "widefield"}, "A light sheet is modelled as a widefield in focus."),
     "raw Airyscan": (
@@ -28,8 +36,11 @@ APPROXIMATIONS: dict[str, tuple[dict[str, Any], str]] = {
     "two-photon": ({"modality": "confocal"}, "Two-photon is modelled as the square of the excitation focus."),
     "STED": ({}, "A STED PSF does not follow from the optics."),
     "Airyscan": ({}, "Processed Airyscan has been sharpened already, so its PSF does not follow from the optics."),
+    "structured illumination": ({}, "Structured illumination is computed, so its PSF does not follow from the optics."),
+    "single molecule": ({}, "PALM or STORM data may be rendered, so its PSF need not follow from the optics."),
+    "other": ({}, "The file names a kind of microscope that is not modelled. If one fits, give --modality."),
 }
-NOT_FROM_OPTICS = ("STED", "Airyscan")
+NOT_FROM_OPTICS = ("STED", "Airyscan", "structured illumination", "single molecule", "other")
 
 
 @dataclass

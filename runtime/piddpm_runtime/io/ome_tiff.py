@@ -19,7 +19,18 @@ from piddpm_runtime.io.scene import Channel, Scene
 
 SCHEMA = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 PIXEL_TYPES = {"float32": "float", "uint16": "uint16"}
-MODES = {"widefield": "WideField", "confocal": "LaserScanningConfocalMicroscopy"}
+MODES = {  # The schema has no word for Airyscan or aperture correlation.
+    "widefield": "WideField",
+    "confocal": "LaserScanningConfocalMicroscopy",
+    "spinning disk": "SpinningDiskConfocal",
+    "slit confocal": "SlitScanConfocal",
+    "TIRF": "TIRF",
+    "two-photon": "MultiPhotonMicroscopy",
+    "light sheet": "SPIM",
+    "STED": "STED",
+    "structured illumination": "StructuredIllumination",
+    "single molecule": "SingleMoleculeImaging",
+}
 CLASSIC_BYTES = 2**32 - 2**26  # Larger files are BigTIFF.
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

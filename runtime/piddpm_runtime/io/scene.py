@@ -10,13 +10,18 @@ Instrument = Literal[
     "widefield",
     "confocal",
     "spinning disk",
+    "slit confocal",
+    "aperture correlation",
     "TIRF",
     "two-photon",
     "light sheet",
     "STED",
+    "structured illumination",  # After the maker's processing.
+    "single molecule",  # Raw frames, or a picture of their localisations.
     "Airyscan",  # After the maker's processing.
     "raw Airyscan",
     "transmitted light",
+    "other",  # The file names a kind that is none of these.
 ]
 
 
@@ -38,6 +43,7 @@ class Channel:
     """One channel, as its file describes it. What the file does not state is None or absent, never a default.
 
     `optics` has any of: na, emission_nm, excitation_nm, pinhole_au, immersion_index, sample_index and offset.
+    For a multi-immersion objective whose liquid is not stated, it has likely_immersion_index: a guess, to be announced.
     """
 
     name: str | None = None

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
@@ -14,7 +15,7 @@ import numpy as np
 from pylibCZIrw.czi import CziReader, Rectangle, open_czi
 
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.io.readers import values
+from piddpm_runtime.io.readers import objectives, values
 from piddpm_runtime.io.readers.access import cut_short
 from piddpm_runtime.io.readers.stored import RGB, Index, Stored
 from piddpm_runtime.io.readers.zeiss import zen_channel
@@ -157,7 +158,8 @@ def _leaves(element: Element | None) -> dict[str, str]:
 
 
 def _channels(metadata: Element, count: int) -> list[Channel]:
-    objective = _objective(metadata)
+    lens, settings = _objective(metadata)
+    objective, magnification = objectives.described(lens, settings), lens.get("NominalMagnification")
     acquired = dict(enumerate(metadata.iterfind("Metadata/Information/Image/Dimensions/Channels/Channel")))
     shown = dict(enumerate(metadata.iterfind("Metadata/DisplaySetting/Channels/Channel")))
     fields = []
@@ -166,15 +168,16 @@ def _channels(metadata: Element, count: int) -> list[Channel]:
         fields.append(_leaves(acquired.get(number)) | display)
     # Beside the elements of a raw Airyscan channel, ZEN keeps their scaled sum as a channel NAME#, with no optics.
     by_name = {entry.get("Name", "") + "#": entry for entry in fields}
-    return [zen_channel(by_name.get(entry.get("Name", ""), {}) | entry, objective) for entry in fields]
+    return [zen_channel(by_name.get(entry.get("Name", ""), {}) | entry, objective, magnification) for entry in fields]
 
 
-def _objective(metadata: Element) -> dict[str, float]:
+def _objective(metadata: Element) -> tuple[Mapping[str, str], Mapping[str, str]]:
+    """The fields of the objective in use, and of its settings."""
     settings = metadata.find("Metadata/Information/Image/ObjectiveSettings")
     reference = None if settings is None else settings.find("ObjectiveRef")
     lenses = [_leaves(lens) for lens in metadata.iterfind("Metadata/Information/Instrument/Objectives/Objective")]
     lens = values.chosen(lenses, "Id", None if reference is None else reference.get("Id"))
-    return values.lens(lens) | values.optics(immersion_index=_leaves(settings).get("RefractiveIndex"))
+    return lens, _leaves(settings)
 
 
 def _time_step(metadata: Element) -> float | None:

@@ -98,5 +98,9 @@ def _spectrum(image: Element, axis: Element) -> list[Channel]:
     origin, length = float(axis.get("Origin", 0)), float(axis.get("Length", 0))
     steps = np.linspace(origin, origin + length, min(_length(axis), MAX_CHANNELS))
     wavelengths = [start + half_band for step in steps if (start := values.nanometres(step, axis.get("Unit")))]
-    quantity = "emission_nm" if is_emission else "excitation_nm"
-    return [Channel(f"{nm:g} nm", optics=values.optics(**{quantity: nm})) for nm in wavelengths]
+    if not is_emission:
+        return [Channel(f"{nm:g} nm", optics=values.optics(excitation_nm=nm)) for nm in wavelengths]
+    return [
+        Channel(f"{nm:g} nm", optics=values.optics(emission_nm=nm) | leica.sweep_pinhole(image, nm))
+        for nm in wavelengths
+    ]

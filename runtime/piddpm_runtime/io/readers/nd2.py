@@ -3,7 +3,6 @@
 import io
 import math
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,25 +11,11 @@ import nd2
 import numpy as np
 
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.io.readers import raw, values
+from piddpm_runtime.io.readers import nikon, raw, values
 from piddpm_runtime.io.readers.access import cut_short
 from piddpm_runtime.io.readers.stored import RGB, Index, Stored
-from piddpm_runtime.io.scene import Channel, Instrument
 
 LOOPS = {"TimeLoop": "T", "NETimeLoop": "T", "ZStackLoop": "Z", "XYPosLoop": "P"}
-# A channel has several flags. The first of these that it has decides.
-MODALITIES: dict[str, Instrument] = {
-    **dict.fromkeys(["brightfield", "phaseContrast", "diContrast", "transmitDetector"], "transmitted light"),
-    "multiphoton": "two-photon",
-    "TIRF": "TIRF",
-    **dict.fromkeys(["spinningDiskConfocal", "dsdConfocal", "sora", "liveSR", "iSIM"], "spinning disk"),
-    **dict.fromkeys(["sweptFieldConfocalPinhole", "sweptFieldConfocalSlit"], "spinning disk"),
-    **dict.fromkeys(["laserScanConfocal", "RCM"], "confocal"),
-    "camera": "widefield",
-}
-# The pinhole is taken as a hexagon, measured across its corners, behind no magnification but the objective's.
-# That gives 1.23 AU for a scan that was set to 1.2.
-CIRCLE_OF_EQUAL_AREA = math.sqrt(3 * math.sqrt(3) / (2 * math.pi))
 
 
 class Unmapped(io.BufferedReader):
@@ -72,7 +57,7 @@ def read(path: Path, handles: ExitStack) -> list[Stored]:
             frame_shape[1:3],
             file.dtype,
             read_plane,
-            {"C": _with_lamp([_channel(channel, file.is_rgb) for channel in channels]), "S": samples},
+            {"C": nikon.channels(channels, file.text_info.get("description", ""), file.is_rgb), "S": samples},
             position_names=[point.name for point in parameters["P"].points] if "P" in parameters else (),
             pixel_um=(height, width),
             z_step_um=abs(parameters["Z"].stepUm or z_step or 0) if "Z" in parameters else None,
@@ -92,33 +77,6 @@ def _check_frames(file: nd2.ND2File, handle: raw.Handle, count: int) -> None:
         raise cut_short("its frames")
     if file.attributes.compressionType != "lossless":
         raw.check_reaches(handle, max(offsets.values()) + file.attributes.heightPx * (file.attributes.widthBytes or 0))
-
-
-def _with_lamp(channels: list[Channel]) -> list[Channel]:
-    """NIS-Elements calls a camera's brightfield channel fluorescence too. Only its missing filter gives it away."""
-    if not any("emission_nm" in channel.optics for channel in channels):
-        return channels
-    lit = (channel.instrument == "widefield" and "emission_nm" not in channel.optics for channel in channels)
-    return [replace(c, instrument="transmitted light") if lamp else c for c, lamp in zip(channels, lit, strict=True)]
-
-
-def _channel(described: nd2.structures.Channel, is_rgb: bool) -> Channel:
-    channel, scope = described.channel, described.microscope
-    if "SIM" in scope.modalityFlags:
-        raise InputError("it is from a structured illumination microscope, whose frames are not plain images.")
-    instrument = next((kind for flag, kind in MODALITIES.items() if flag in scope.modalityFlags), None)
-    optics = values.optics(
-        na=scope.objectiveNumericalAperture,
-        immersion_index=scope.immersionRefractiveIndex,
-        emission_nm=None if is_rgb else channel.emissionLambdaNm,
-        # Behind a camera's multi-band filter, the first band is reported whichever was lit.
-        excitation_nm=channel.excitationLambdaNm if instrument in ("confocal", "two-photon") else None,
-    )
-    if instrument == "confocal" and scope.pinholeDiameterUm and scope.objectiveMagnification:
-        in_sample_um = CIRCLE_OF_EQUAL_AREA * scope.pinholeDiameterUm / scope.objectiveMagnification
-        if "na" in optics and "emission_nm" in optics:
-            optics |= values.optics(pinhole_au=in_sample_um * optics["na"] / (1.22e-3 * optics["emission_nm"]))
-    return Channel(channel.name, (channel.color.r, channel.color.g, channel.color.b), instrument, optics)
 
 
 def _time_step(parameters: Any) -> float | None:

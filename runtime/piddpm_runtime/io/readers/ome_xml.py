@@ -1,13 +1,14 @@
 """The calibration, optics and channels in OME-XML."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.io.readers import values
+from piddpm_runtime.io.readers import instruments, objectives, values
 from piddpm_runtime.io.readers.stored import MAX_CHANNELS, Stored
 from piddpm_runtime.io.scene import Channel
 
@@ -32,7 +33,9 @@ def pixels_of(image: Element) -> Element:
 def described(stored: Stored, ome: Element, image: Element) -> Stored:
     """`stored`, with all that the XML says about `image`."""
     pixels = pixels_of(image)
-    objective = _objective(ome, image)
+    lens, settings = _objective(ome, image)
+    objective, magnification = objectives.described(lens, settings), lens.get("NominalMagnification")
+    channels = [_channel(channel, objective, magnification) for channel in pixels.findall("Channel")]
     height, width, z_step = (
         values.micrometres(
             pixels.get(f"PhysicalSize{axis}", "").lstrip("-"), pixels.get(f"PhysicalSize{axis}Unit", "µm")
@@ -41,7 +44,7 @@ def described(stored: Stored, ome: Element, image: Element) -> Stored:
     )
     return replace(
         stored,
-        channels={**stored.channels, "C": [_channel(channel, objective) for channel in pixels.findall("Channel")]},
+        channels={**stored.channels, "C": channels},
         name=image.get("Name"),
         pixel_um=(height, width),
         z_step_um=z_step,
@@ -75,26 +78,28 @@ def unfolded(ome: Element, image: Element, grid: dict[str, int]) -> tuple[list[s
     return axes, sizes, spectrum
 
 
-def _objective(ome: Element, image: Element) -> dict[str, float]:
+def _objective(ome: Element, image: Element) -> tuple[Mapping[str, str], Mapping[str, str]]:
+    """The fields of the objective in use, and of its settings."""
     settings = image.find("ObjectiveSettings")
     stated = {} if settings is None else settings.attrib
     lenses = [lens.attrib for lens in ome.iterfind("Instrument/Objective")]
-    lens = values.chosen(lenses, "ID", stated.get("ID"))
-    return values.lens(lens) | values.optics(immersion_index=stated.get("RefractiveIndex"))
+    return values.chosen(lenses, "ID", stated.get("ID")), stated
 
 
-def _channel(channel: Element, objective: dict[str, float]) -> Channel:
+def _channel(channel: Element, objective: dict[str, float], magnification: str | None) -> Channel:
     emission, excitation = (
         values.nanometres(channel.get(name), channel.get(f"{name}Unit", "nm"))
         for name in ("EmissionWavelength", "ExcitationWavelength")
     )
+    optics = objective | values.optics(emission_nm=emission, excitation_nm=excitation)
+    instrument = instruments.described(channel.attrib, excitation, emission)
+    # A disk lies in the objective's image plane. A point scanner magnifies further, by a factor that is not stated.
+    if instrument == "spinning disk":
+        diameter = values.micrometres(channel.get("PinholeSize"), channel.get("PinholeSizeUnit", "µm"))
+        optics |= instruments.pinhole(diameter, magnification, optics)
     rgba = channel.get("Color")
-    return Channel(
-        channel.get("Name") or channel.get("Fluor"),
-        values.colour(int(rgba) >> 8) if rgba else None,
-        values.instrument(*map(channel.get, ("AcquisitionMode", "ContrastMethod", "IlluminationType"))),
-        objective | values.optics(emission_nm=emission, excitation_nm=excitation),
-    )
+    colour = values.colour(int(rgba) >> 8) if rgba else None
+    return Channel(channel.get("Name") or channel.get("Fluor"), colour, instrument, optics)
 
 
 def _time_step(pixels: Element) -> float | None:

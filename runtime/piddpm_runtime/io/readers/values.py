@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from piddpm_runtime.io.scene import Instrument
-from piddpm_runtime.optics.microscope import AIR, LIMITS, OIL, WATER
+from piddpm_runtime.optics.microscope import LIMITS
 
 MICROMETRES = {
     **dict.fromkeys(["å", "angstrom"], 1e-4),
@@ -26,33 +25,6 @@ SECONDS = {
     **dict.fromkeys(["h", "hr", "hour"], 3600.0),
 }
 PRINTER_DPI = {1440, 2400, 2880, 3200, 3600, 4800, 6400, 9600}  # Coarser ones are beyond the limit on pixel size.
-INFRARED_NM = 690  # Where titanium-sapphire lasers begin.
-IMMERSIONS = {"air": AIR, "dry": AIR, "water": WATER, "waterdipping": WATER, "oil": OIL}
-
-# The OME data model's names, which Zeiss uses too.
-ACQUISITION_MODES: dict[str | None, Instrument] = {
-    "WideField": "widefield",
-    "LaserScanningConfocalMicroscopy": "confocal",
-    "LaserScanningMicroscopy": "confocal",
-    "SpinningDiskConfocal": "spinning disk",
-    "SweptFieldConfocal": "spinning disk",
-    "TotalInternalReflection": "TIRF",
-    "TIRF": "TIRF",
-    "MultiPhotonMicroscopy": "two-photon",
-    "SecondHarmonicGenerationImaging": "two-photon",
-    "SPIM": "light sheet",
-    "STED": "STED",
-    "BrightField": "transmitted light",
-}
-TRANSMITTED_CONTRASTS = {
-    "Brightfield",
-    "Phase",
-    "DIC",
-    "HoffmanModulation",
-    "ObliqueIllumination",
-    "PolarizedLight",
-    "Darkfield",
-}
 
 
 def positive(value: Any) -> float | None:
@@ -104,44 +76,10 @@ def agreed(values: Iterable[Any]) -> Any:
     return distinct.pop() if len(distinct) == 1 else None
 
 
-def immersion_index(medium: str | None) -> float | None:
-    return IMMERSIONS.get((medium or "").strip().lower())
-
-
-def objective(name: str) -> dict[str, float]:
-    """The optics in an objective's name.
-
-    >>> objective("Plan-Apochromat 63x/1.40 Oil DIC M27")
-    {'na': 1.4, 'immersion_index': 1.515}
-    """
-    aperture = re.search(r"\dx\s*/\s*(\d[.,]\d+)", name, re.IGNORECASE)
-    media = (immersion_index("water" if word == "W" else word) for word in name.split())
-    return optics(na=aperture and aperture[1].replace(",", "."), immersion_index=agreed(filter(None, media)))
-
-
 def chosen(entries: Sequence[Mapping[str, str]], key: str, wanted: str | None) -> Mapping[str, str]:
     """The entry that is referred to, or the only one. Empty if it is not clear which is meant."""
     entries = [entry for entry in entries if entry.get(key) == wanted] or entries
     return entries[0] if len(entries) == 1 else {}
-
-
-def lens(fields: Mapping[str, str]) -> dict[str, float]:
-    """The optics in the fields of an Objective element."""
-    index = possible("immersion_index", fields.get("ImmersionRefractiveIndex"))
-    stated = optics(na=fields.get("LensNA"), immersion_index=index or immersion_index(fields.get("Immersion")))
-    return objective(fields.get("Model", "")) | stated
-
-
-def is_two_photon(excitation_nm: float | None, emission_nm: float | None) -> bool:
-    """Whether an infrared laser gives light of a shorter wavelength than its own."""
-    return excitation_nm is not None and excitation_nm >= INFRARED_NM and excitation_nm > (emission_nm or 0)
-
-
-def instrument(mode: str | None, contrast: str | None, illumination: str | None) -> Instrument | None:
-    """From a channel's AcquisitionMode, ContrastMethod and IlluminationType."""
-    if contrast in TRANSMITTED_CONTRASTS or (illumination == "Transmitted" and contrast != "Fluorescence"):
-        return "transmitted light"
-    return ACQUISITION_MODES.get(mode)
 
 
 def colour(packed: int) -> tuple[int, int, int]:

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from piddpm_runtime.files.channels import channel_optics
+
 czi = pytest.importorskip("pylibCZIrw.czi")
 
 
@@ -49,3 +51,82 @@ def test_a_missing_plane_is_refused(path, counts, refused):
         for t, z in [(0, 0), (0, 1), (1, 0)]:
             file.write(counts(8, 9), plane={"T": t, "Z": z})
     refused(path, "missing")
+
+
+@pytest.fixture
+def described(path, counts, load):
+    """The scene of a file whose channel has these elements. The library writes no optics, so its XML is replaced."""
+
+    def described(immersion="Oil", **fields):
+        with czi.create_czi(str(path)) as file:
+            file.write(counts(8, 9))
+            file.write_metadata(document_name="padding" * 200)
+        channel = "".join(f"<{name}>{text}</{name}>" for name, text in ({"EmissionWavelength": 520} | fields).items())
+        lens = f"<LensNA>1.3</LensNA><NominalMagnification>63</NominalMagnification><Immersion>{immersion}</Immersion>"
+        xml = (
+            f"<ImageDocument><Metadata><Information><Image><Dimensions><Channels><Channel>{channel}</Channel>"
+            f"</Channels></Dimensions></Image><Instrument><Objectives><Objective>{lens}</Objective></Objectives>"
+            "</Instrument></Information></Metadata>"
+        )
+        content = path.read_bytes()
+        start, end = content.index(b"<ImageDocument"), content.index(b"</ImageDocument>")
+        path.write_bytes(content[:start] + xml.encode().ljust(end - start) + content[end:])
+        return load(path)[0][0]
+
+    return described
+
+
+MODES = {
+    "widefield": "WideField",
+    "confocal": "LaserScanningConfocalMicroscopy",
+    "spinning disk": "SpinningDiskConfocal",
+    "slit confocal": "SlitScanConfocal",
+    "aperture correlation": "ApertureCorrelation",
+    "two-photon": "MultiPhotonMicroscopy SecondHarmonicGenerationImaging",
+    "structured illumination": "StructuredIllumination",
+    "single molecule": "SingleMoleculeImaging PALM STORM",
+    "TIRF": "TotalInternalReflection TIRF",
+    "STED": "STED",
+    "light sheet": "SPIM LatticeLightsheet",
+    "other": "NearFieldScanningOpticalMicroscopy SEM FIB FIB-SEM NotInventedYet",
+    None: "FluorescenceLifetime SpectralImaging FluorescenceCorrelationSpectroscopy FSM LCM Other",
+}
+
+
+@pytest.mark.parametrize(("mode", "instrument"), [(mode, kind) for kind in MODES for mode in MODES[kind].split()])
+def test_each_acquisition_mode_is_modelled_announced_or_left_unknown(described, mode, instrument):
+    scene = described(AcquisitionMode=mode, ContrastMethod="Fluorescence", PinholeSizeAiry=1)
+    assert scene.channels[0].instrument == instrument
+    assert channel_optics(scene, {})[0].notes or instrument in ("widefield", "confocal", None)
+
+
+@pytest.mark.parametrize(
+    ("fields", "instrument"),
+    [
+        ({"ContrastMethod": "MultiPhotonFluorescence"}, "two-photon"),
+        ({"ContrastMethod": "MultiPhotonFluorescence", "IlluminationType": "Transmitted"}, "two-photon"),
+        ({"IlluminationType": "NonLinear"}, "two-photon"),
+        ({"ExcitationWavelength": 920}, "two-photon"),
+        ({"ExcitationWavelength": 1200}, "two-photon"),
+        ({"ExcitationWavelength": 730, "EmissionWavelength": 780}, "confocal"),
+        ({"AcquisitionMode": "SPIM", "IlluminationType": "NonLinear"}, "light sheet"),
+        ({"AcquisitionMode": "SpectralImaging", "PinholeSizeAiry": 1.3}, "confocal"),
+        ({"AcquisitionMode": "WideField", "ChannelType": "SimHR"}, "structured illumination"),
+        ({"AcquisitionMode": "StructuredIllumination", "ChannelType": "SimWidefield"}, "widefield"),
+        ({"AcquisitionMode": "TIRF", "ChannelType": "PalHR"}, "single molecule"),
+        ({"ChannelType": "AiryScanSum"}, "raw Airyscan"),
+    ],
+)
+def test_other_fields_refine_the_mode(described, fields, instrument):
+    scene = described(**{"AcquisitionMode": "LaserScanningConfocalMicroscopy"} | fields)
+    assert scene.channels[0].instrument == instrument
+
+
+@pytest.mark.parametrize(
+    ("fields", "pinhole"),
+    [({}, None), ({"PinholeSizeAiry": 1.7}, 1.7), ({"PinholeSize": 50}, 50 / 63 / (1.22 * 0.52 / 1.3))],
+)
+def test_a_disks_pinhole_is_read_but_not_a_cameras_placeholder(described, fields, pinhole):
+    scene = described("Glycerol", **{"AcquisitionMode": "SpinningDiskConfocal", "PinholeSizeAiry": 1} | fields)
+    assert scene.channels[0].optics.get("pinhole_au") == pytest.approx(pinhole)
+    assert scene.channels[0].optics["immersion_index"] == 1.46

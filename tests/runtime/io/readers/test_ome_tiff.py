@@ -1,8 +1,13 @@
 import json
+from typing import get_args
 
 import numpy as np
+import ome_types
 import pytest
 import tifffile
+
+from piddpm_runtime.io import ome_tiff
+from piddpm_runtime.io.scene import Channel, Instrument, Scene
 
 
 def xml(body, uuid="a"):
@@ -108,3 +113,35 @@ def test_piddpms_own_record_is_read_back(tmp_path, counts, load, command):
     [(scene, _)] = load(tmp_path / "a.ome.tif")
     assert (scene.record, scene.deconvolved) == (record, command == "restore")
     assert scene.channels[0].optics == {"pinhole_au": 0.7, "sample_index": 1.4}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "instrument", "pinhole"),
+    [
+        ('PinholeSize="95.5"', "confocal", None),
+        ('PinholeSize="95.5" AcquisitionMode="Other"', "confocal", None),
+        ('PinholeSize="600" ExcitationWavelength="920"', "two-photon", None),
+        ('PinholeSize="0"', None, None),
+        ('PinholeSize="1" AcquisitionMode="WideField"', "widefield", None),
+        ('PinholeSize="95.5" ContrastMethod="DIC"', "transmitted light", None),
+        ('PinholeSize="0.05" PinholeSizeUnit="mm" AcquisitionMode="SpinningDiskConfocal"', "spinning disk", 1.0246),
+    ],
+)
+def test_a_pinhole_marks_a_confocal_and_a_disks_has_a_size(tmp_path, counts, load, attributes, instrument, pinhole):
+    lens = '<Instrument><Objective ID="0" LensNA="1.3" NominalMagnification="100" Immersion="Multi"/></Instrument>'
+    channel = f'<Channel EmissionWavelength="520" {attributes}/><TiffData/>'
+    body = lens + image(channel, '<ObjectiveSettings ID="0" Medium="Glycerol"/>')
+    [found] = load(write(tmp_path / "a.ome.tif", counts(8, 9), xml(body)))[0][0].channels
+    assert (found.instrument, found.optics.get("pinhole_au")) == (
+        instrument,
+        pinhole and pytest.approx(pinhole, rel=1e-3),
+    )
+    assert found.optics["immersion_index"] == 1.46
+
+
+@pytest.mark.parametrize("instrument", get_args(Instrument))
+def test_a_written_instrument_comes_back_as_itself_or_as_unknown(tmp_path, counts, load, instrument):
+    ome_tiff.write(tmp_path / "a.ome.tif", [Scene(counts(8, 9), "YX", (Channel(instrument=instrument),))])
+    ome_types.from_tiff(tmp_path / "a.ome.tif", validate=True)
+    has_no_word = instrument in ("Airyscan", "raw Airyscan", "aperture correlation", "other")
+    assert load(tmp_path / "a.ome.tif")[0][0].channels[0].instrument == (None if has_no_word else instrument)

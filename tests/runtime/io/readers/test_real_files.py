@@ -55,7 +55,8 @@ def test_each_format_gives_its_axes_and_optics(data, load, name):
         ("czi/CellDivision_T3_Z6_CH1_X300_Y200_DCV_ZSTD.czi", "widefield", None, True),
         ("deltavision/toxo.dv", None, None, True),
         ("imagej/xyzc_16bit__dna_conf_wf.tif", "confocal", 1.24, False),
-        ("lif/PR2729_frameOrderCombinedScanTypes.lif", "confocal", 0.69, False),
+        ("lif/PR2729_frameOrderCombinedScanTypes.lif", "confocal", 0.69 * 580 / 537.5, False),
+        ("nd2/example-timelapse.nd2", "spinning disk", 50 / 40 / (1.22 * 0.512 / 0.95), False),
         ("nd2/FRC_GaAsP_AU12.nd2", "confocal", 1.2, False),
     ],
 )
@@ -79,7 +80,8 @@ def test_pixels_are_those_that_each_library_reads_whole(data, load):
     import nd2
     import tifffile
 
-    readers = {"nd2": nd2.imread, "deltavision": mrc.imread, "lsm": tifffile.imread, "imagej": tifffile.imread}
+    readers = {"nd2": nd2.imread, "lsm": tifffile.imread, "imagej": tifffile.imread}
+    readers["deltavision"] = lambda path: mrc.imread(path)[..., ::-1, :]
     for name in FORMATS:
         if read := readers.get(name.split("/")[0]):
             np.testing.assert_array_equal(load(data / "formats" / name)[0][1], read(str(data / "formats" / name)))
@@ -107,4 +109,10 @@ def test_a_benchmark_suite_gives_the_optics_that_it_states_and_no_others(data, s
 
 def test_an_nd2_camera_channel_without_a_filter_is_transmitted_light(data):
     with open_image(data / "formats" / "nd2" / "example-multichannel.nd2") as (scene,):
-        assert [channel.instrument for channel in scene.channels] == ["transmitted light", *["widefield"] * 3]
+        assert [channel.instrument for channel in scene.channels] == ["transmitted light", *["spinning disk"] * 3]
+
+
+def test_a_leica_sweep_has_one_pinhole_at_every_wavelength(data):
+    with open_image(data / "formats/lif/LeicaLASX_wavelength-sweep_example.lif") as (scene, *_):
+        at_580 = [channel.optics["pinhole_au"] * channel.optics["emission_nm"] / 580 for channel in scene.channels]
+    assert at_580 == [close_to(0.9076)] * 20

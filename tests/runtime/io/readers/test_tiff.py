@@ -169,3 +169,18 @@ def test_imagej_gives_steps_colours_and_the_optics_of_the_channel_that_was_kept(
     assert (scene.z_step_um, scene.time_step_s) == (0.3, 120)
     assert (channel.name, channel.colour, channel.instrument) == ("GFP", (0, 255, 0), "widefield")
     assert channel.optics == {"na": 1.2, "immersion_index": 1.333, "emission_nm": 520}
+
+
+def test_imagej_info_from_a_czi_gives_its_modes_and_medium(tmp_path, counts, load):
+    lines = {
+        "Image|Channel|Id": ["Channel:0", "Channel:1"],
+        "Image|Channel|AcquisitionMode": ["LaserScanningConfocalMicroscopy", "LatticeLightsheet"],
+        "Image|Channel|ContrastMethod": ["MultiPhotonFluorescence", "Fluorescence"],
+        "Image|Medium": ["Glycerol"],
+        "Instrument|Objective|Name": ["LCI Plan-Neofluar 25x/0.8 Imm Korr"],
+    }
+    info = "\n".join(f"Information|{key} #{at} = {text}" for key in lines for at, text in enumerate(lines[key], 1))
+    tifffile.imwrite(tmp_path / "a.tif", counts(2, 8, 9), imagej=True, metadata={"axes": "CYX", "Info": info})
+    [(scene, _)] = load(tmp_path / "a.tif")
+    assert [channel.instrument for channel in scene.channels] == ["two-photon", "light sheet"]
+    assert scene.channels[0].optics == {"na": 0.8, "immersion_index": 1.46}

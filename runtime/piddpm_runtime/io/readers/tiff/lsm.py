@@ -6,10 +6,10 @@ from typing import Any
 from tifffile import TiffFile
 
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.io.readers import values
+from piddpm_runtime.io.readers import instruments, objectives, values
 from piddpm_runtime.io.readers.stored import Stored
 from piddpm_runtime.io.readers.tiff import plain
-from piddpm_runtime.io.scene import Channel, Instrument
+from piddpm_runtime.io.scene import Channel
 
 IMAGE_SCANS = (0, 3, 6)  # xyz, and time series of xy and of xyz. The others scan lines, points or regions.
 
@@ -30,7 +30,7 @@ def read(tiff: TiffFile) -> Stored:
 
 def _channels(stated: dict[str, Any]) -> list[Channel]:
     scan = stated.get("ScanInformation", {})
-    objective = values.objective(scan.get("Objective", ""))
+    objective = objectives.optics(scan.get("Objective"))
     count = stated["DimensionChannels"]
     shown = stated.get("ChannelColors", {})
     detectors = [
@@ -50,16 +50,12 @@ def _channels(stated: dict[str, Any]) -> list[Channel]:
         laser = values.agreed(line.get("Wavelength") for line in _used(track, "IlluminationChannels"))
         emission = None if band is None else values.nanometres(sum(band) / 2, "m")
         optics = objective | values.optics(emission_nm=emission, excitation_nm=laser)
-        channels.append(Channel(name, rgba and (rgba[0], rgba[1], rgba[2]), _instrument(detector, optics), optics))
+        is_lamp = detector.get("ChannelName") == "ChD"
+        instrument = "transmitted light" if is_lamp else instruments.scanner(laser, emission)
+        channels.append(Channel(name, rgba and (rgba[0], rgba[1], rgba[2]), instrument, optics))
     return channels
 
 
 def _used(parent: dict[str, Any], kind: str) -> list[dict[str, Any]]:
     """tifffile spells the flag of a laser line "Aquire"."""
     return [entry for entry in parent.get(kind, []) if entry.get("Acquire", entry.get("Aquire", True))]
-
-
-def _instrument(detector: dict[str, Any], optics: dict[str, float]) -> Instrument:
-    if detector.get("ChannelName") == "ChD":
-        return "transmitted light"
-    return "two-photon" if values.is_two_photon(optics.get("excitation_nm"), optics.get("emission_nm")) else "confocal"
