@@ -59,17 +59,17 @@ class Findings:
 class Plan:
     """Restores any tile of one image or series, on any thread or machine, to the same result.
 
-    `slices` makes it a plan for stacks of that depth. `estimated` says that the optics are a guess, and `doubted`
-    that the image is sharper than they allow.
+    `slices` makes it a plan for stacks of that depth. `estimated` says that the optics are a guess, and `sharpened`
+    that the image is sharper than any optics left it, so that its defects cannot be told from its detail.
     """
 
     def __init__(
-        self, survey: Survey, optics: Optics, slices: int | None = None, estimated: bool = False, doubted: bool = False
+        self, survey: Survey, optics: Optics, slices: int | None = None, estimated: bool = False, sharpened: bool = False
     ) -> None:
         self.options, self.calibration = survey.options, survey.calibration
         if self.options.built_in:
             optics, estimated = optics_to_use(self.options, None if estimated else optics), False  # type: ignore[assignment]
-        self.optics, self.estimated, self.doubted = optics, estimated, doubted
+        self.optics, self.estimated, self.sharpened = optics, estimated, sharpened
         self.layout = Layout.of(self.options, None if estimated else optics, slices)
         self.psf = kernel_for(optics, slices)
         self.survey = survey = survey.without_defects(self._spill(self.psf))
@@ -90,7 +90,7 @@ class Plan:
 
     def with_options(self, **changes: Any) -> "Plan":
         survey = replace(self.survey, options=replace(self.options, **changes))
-        return Plan(survey, self.optics, self.layout.slices, self.estimated, self.doubted)
+        return Plan(survey, self.optics, self.layout.slices, self.estimated, self.sharpened)
 
     @property
     def band_factor(self) -> float:
@@ -145,9 +145,11 @@ class Plan:
 
     def _spill(self, psf: np.ndarray) -> float:
         spill = spill_of(psf)
+        if self.sharpened:
+            return 0.0
         if isinstance(self.optics, Microscope) and self.optics.modality == "confocal" and spill < UNDERSAMPLED:
             return 0.0  # A scanner does not gather the light between its pixels, so a real spot may be just one.
-        return spill**2 if self.estimated or self.doubted else spill
+        return spill**2 if self.estimated else spill
 
     def _gaps(self, counts: np.ndarray) -> Gaps | None:
         found = find_gaps(counts if self.layout.slices else counts[None]) if self.survey.has_gaps else None

@@ -16,10 +16,10 @@ from piddpm_runtime.notes import Remark
 from piddpm_runtime.optics.blind import Spectrum
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.optics.defects import spill_of
-from piddpm_runtime.optics.microscope import AIR, OIL, WATER, Microscope
+from piddpm_runtime.optics.microscope import AIR, GLYCEROL, OIL, WATER, Microscope
 from piddpm_runtime.options import Options
 
-MEDIA = {AIR: "air", WATER: "water", OIL: "oil"}
+MEDIA = {AIR: "air", WATER: "water", GLYCEROL: "glycerol", OIL: "oil"}
 UNKNOWN_SPILL = 0.15  # Before the blur is known, only a pixel that stands all but alone is a defect.
 NEEDED = ("na", "emission_nm", "pixel_um")
 USUAL = {"na": (0.1, 1.5), "emission_nm": (420, 720), "pixel_um": (0.002, 20)}  # Bounds on what is missing.
@@ -50,6 +50,7 @@ APPROXIMATIONS: dict[str, tuple[dict[str, Any], str]] = {
 }
 NOT_FROM_OPTICS = ("STED", "Airyscan", "structured illumination", "single molecule", "other")
 
+PROCESSED = ("Airyscan", "structured illumination", "single molecule")
 TOO_SHARP = (
     "The image has finer detail than its optics can pass: the pixel size, NA or wavelength is wrong, "
     "or it is deconvolved already."
@@ -65,7 +66,7 @@ class ChannelOptics:
     notes: list[str] = field(default_factory=list)
     instrument: str | None = None
     deconvolved: bool = False
-    too_wide: bool = False  # The image is sharper than the stated optics allow.
+    too_wide: bool = False  # The image has detail that the stated optics cannot pass.
     assumed: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -73,7 +74,11 @@ class ChannelOptics:
         """`given` holds this channel's values alone."""
         channel = scene.channels[index]
         optics = cls(instrument=None if "modality" in given else channel.instrument, deconvolved=scene.deconvolved)
-        optics.set({"pixel_um": scene.pixel_um, "z_step_um": scene.z_step_um, **channel.optics}, "metadata")
+        stated = {"pixel_um": scene.pixel_um, "z_step_um": scene.z_step_um, **channel.optics}
+        likely = stated.pop("likely_immersion_index", None)
+        optics.set(stated, "metadata")
+        if likely and "immersion_index" not in given and given.get("na", (0,))[0] < likely:
+            optics.assumed["immersion_index"] = likely
         if optics.instrument in APPROXIMATIONS:
             implied, note = APPROXIMATIONS[optics.instrument]
             # An Airyscan's detector array is its pinhole, whatever the one in front of it is set to.
@@ -115,13 +120,16 @@ class ChannelOptics:
     def estimated(self) -> bool:
         return "cutoff" in self.values
 
+    @property
+    def sharpened(self) -> bool:
+        return self.too_wide or self.deconvolved or self.instrument in PROCESSED
+
     def microscope(self) -> Microscope:
         """The stated optics, which must be complete."""
         if self.missing:
             raise InputError(f"The optics are incomplete. Give {', '.join(map(flag_for, self.missing))}.")
-        return Microscope(
-            **{item.name: self.values[item.name] for item in fields(Microscope) if item.name in self.values}
-        )
+        values = self.assumed | self.values
+        return Microscope(**{item.name: values[item.name] for item in fields(Microscope) if item.name in values})
 
     def stated(self, ndim: int = 2) -> Microscope | np.ndarray:
         """The measured PSF if there is one, and otherwise the microscope."""
@@ -172,7 +180,7 @@ class ChannelOptics:
     def _note_assumptions(self, scope: Microscope) -> None:
         usual = {
             "modality": (scope.modality, f"the modality is {scope.modality}"),
-            "immersion_index": (scope.immersion, f"the immersion is {MEDIA.get(scope.immersion)}"),
+            "immersion_index": (scope.immersion, f"the immersion is {MEDIA.get(scope.immersion, scope.immersion)}"),
         }
         if scope.modality == "confocal":
             usual["pinhole_au"] = (scope.pinhole_au, f"the pinhole is {scope.pinhole_au:g} AU")

@@ -36,7 +36,7 @@ class PreparedChannel:
         notes += findings.notes
         if findings.hot_pixels:
             notes.append(f"Removed {findings.hot_pixels} hot pixel(s) or cosmic-ray hit(s) from single planes.")
-        if self.plan and findings.sample and not self.section and not self.plan.doubted:
+        if self.plan and findings.sample and not self.section and not self.plan.sharpened:
             notes += failed_fit(self.plan, findings.sample)
 
     def record(self) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def plan_channel(sweep: Sweep, optics: ChannelOptics, options: Options, slices: 
     if slices > 1 and optics.instrument in THIN_LIGHT:
         note = "The slices are restored one by one, because each is lit by itself."
     depth = slices if slices > 1 and not note else None
-    plan = Plan(survey, resolved, depth, optics.estimated, optics.too_wide)
+    plan = Plan(survey, resolved, depth, optics.estimated, optics.sharpened)
     optics.notes += [*([note] if note else []), *_notes_on(plan), *unlike_training(plan)]
     return PreparedChannel(index, optics, plan, sampled_frame=sweep.excerpts[0].plane // (depth or 1))
 

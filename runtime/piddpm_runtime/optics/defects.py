@@ -13,7 +13,8 @@ from piddpm_runtime.arrays import Array, surely
 from piddpm_runtime.optics.calibration import Calibration
 from piddpm_runtime.optics.neighbours import around, cross, extended, grown, mean_of, places_of
 
-HOT_SIGMAS = 6
+HOT_SIGMAS, ROUGH_SIGMAS = 6, 3
+MOST_DEFECTS = 0.01  # Of the pixels. More are the image's own grain.
 UNDERSAMPLED = 0.3  # A spill below which a real spot is little more than one pixel.
 CLUSTER_REACH = 2  # Pixels from one that is surely a defect.
 
@@ -68,10 +69,12 @@ def hot_pixels(image: np.ndarray, spill: float, calibration: Calibration) -> np.
     places = places_of(mask)
     value, near, far = image[places], cross(image, places, 1), cross(image, places, 2)
     base = reduce(np.minimum, near + far)
-    lone = mask[places] & _is_lone(value, near, base if spill < UNDERSAMPLED else mean_of(far), spill, calibration)
-    cliffs = mask[places] & _is_cliff(value, near, base, spill, calibration)
-    mask[places] = lone | cliffs
-    return mask if surely(~mask.any()) else _with_clusters(image, mask, calibration)
+    lone = _is_lone(value, near, base if spill < UNDERSAMPLED else mean_of(far), spill, calibration)
+    lone &= value - mean_of(near) > ROUGH_SIGMAS * _roughness(near, far)
+    mask[places] = mask[places] & (lone | _is_cliff(value, near, base, spill, calibration))
+    if surely(~mask.any()):
+        return mask
+    return _with_clusters(image, mask, calibration) & (np.count_nonzero(mask) < MOST_DEFECTS * image.size + 100)
 
 
 def _steep(image: np.ndarray, calibration: Calibration) -> np.ndarray:
@@ -95,6 +98,12 @@ def _is_lone(value: Array, near: list[Array], base: Array, spill: float, calibra
     spilt, due = beside - base, spill * (value - base)
     stands_out = value - beside > HOT_SIGMAS * calibration.sigma(value - calibration.floor)
     return stands_out & (spilt < due / 4) & (due - spilt > 3 * calibration.sigma(beside - calibration.floor))
+
+
+def _roughness(near: list[Array], far: list[Array]) -> Array:
+    """How far the pixels around differ from a slope. In a processed image that is far more than its noise."""
+    sums = [near[0] + near[1], near[2] + near[3], far[0] + far[1], far[2] + far[3]]
+    return (reduce(np.maximum, sums) - reduce(np.minimum, sums)) / 3
 
 
 def _is_cliff(value: Array, near: list[Array], base: Array, spill: float, calibration: Calibration) -> Array:

@@ -8,6 +8,7 @@ from piddpm_runtime.errors import InputError
 Modality = Literal["widefield", "confocal"]
 
 AIR, WATER, OIL = 1.0, 1.333, 1.515
+GLYCEROL = 1.46  # The immersion liquid, which holds some water.
 STOKES_RATIO = 0.94  # Excitation over emission wavelength of common dyes, such as 488/520.
 
 # The lowest and highest value that each number can take, and what to give instead.

@@ -61,14 +61,20 @@ def _may_have_patches(planes: np.ndarray) -> Array:
 
 
 def _patches(planes: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Patches of one value, if they end in a step. A dark or coarsely rounded background fades into its noise."""
+    """Patches of one value, if they end in a step. A dark, clipped or coarsely rounded background fades out."""
     ties = planes[..., 1:] == planes[..., :-1]
     cells = ties[..., 1:, :] & ties[..., :-1, :] & (planes[..., 1:, 1:] == planes[..., :-1, 1:])
     cores = extended(over_squares(np.bitwise_and, cells, PATCH - 1), PATCH // 2) & ~known
-    patches = planes == around(np.maximum, np.where(cores, planes, -LAST), PATCH // 2 + 1)
-    border = (grown(patches, 3) & ~patches & ~known)[..., 1:]
-    tied, counted = (mask.sum(axis=PLANE, keepdims=True) for mask in (border & ties, border))
-    return patches & (tied < MOST_TIES * counted)
+    level = around(np.maximum, np.where(cores, planes, -LAST), PATCH // 2 + 1)
+    patches = planes == level
+    rim, border = (grown(patches, reach) & ~patches & ~known for reach in (1, 3))
+    level = around(np.maximum, level, 1)
+    fading = rim & (np.abs(planes - level) < np.abs(around(np.maximum, planes, 3) - level) / 4)
+    tied, fading, rim, border = (
+        mask.sum(axis=PLANE, keepdims=True) for mask in (border[..., 1:] & ties, fading, rim, border)
+    )
+    # Photons that lie alone on a black ground are all rim.
+    return patches & (tied < MOST_TIES * border) & (2 * fading < rim) & (2 * rim < border)
 
 
 def _stray_zeros(planes: np.ndarray, missing: np.ndarray) -> np.ndarray:

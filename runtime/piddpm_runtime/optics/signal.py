@@ -3,19 +3,20 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage
 
 from piddpm_runtime.arrays import LAST, TINY, Array, counting
-from piddpm_runtime.optics.blind import Spectrum
+from piddpm_runtime.optics.bases import CosineBasis
+from piddpm_runtime.optics.blind import FREQUENCIES, Spectrum
 from piddpm_runtime.optics.calibration import Calibration, block_means
 from piddpm_runtime.optics.neighbours import extended, over_squares
 
 CELL = 16  # Pixels.
 SPREAD = 4.0  # Cells: the σ over which detail is added up, to find the place that has most.
 DETAIL_FREQUENCY = 0.1  # Cycles per pixel. Nearly every microscope passes it, and haze has none.
-DETAIL_SIGMA = 1.5  # In squares of 4 pixels.
+DETAIL_SIGMA = 6.0  # Pixels over which its power is averaged.
+NOISE_MARGIN = 1.5  # Times the noise's power, which chance seldom adds.
 # The stack models learned from the means over whole fields, which are this much lower. Set on validation stacks.
-POWER_CONCENTRATION, LIGHT_CONCENTRATION = 4.0, 3.0
+POWER_CONCENTRATION, LIGHT_CONCENTRATION = 6.0, 1.5
 
 
 def detail_around(planes: np.ndarray) -> Array:
@@ -49,19 +50,23 @@ class Signal(NamedTuple):
         squared = np.add.outer(*((np.arange(n, dtype=np.float32) / (2 * n)) ** 2 for n in plane.shape))
         band = np.minimum(squared / DETAIL_FREQUENCY**2, 8)
         band = (band * np.exp(1 - band)) ** 2
-        detail = fft.idctn(fft.dctn(plane - plane.mean()) * band).astype(float)
-        variances = calibration.variance(block_means(plane, 4).astype(float) - calibration.floor)
-        unit = float(np.mean(band**2)) * max(float(variances.mean()), 1e-12 * float(detail.var())) + TINY
-        power, noise = block_means(detail**2 / unit, 4).astype(float), variances * np.mean(band**2) / unit
-        power, noise = (ndimage.gaussian_filter(each, DETAIL_SIGMA) for each in (power - noise, noise))
+        smooth = np.exp(-np.minimum(2 * (np.pi * DETAIL_SIGMA) ** 2 * squared, 30))
+        basis, unit = CosineBasis(plane.shape, plane), float(np.ptp(plane)) + TINY
+        scaled = (plane - plane.mean()) / unit  # Whatever the camera's units, the squares stay within float32.
+        variance = calibration.variance(plane - calibration.floor) / unit / unit
+        noise = np.mean(band**2) * np.maximum(basis.filter(variance, smooth), 1e-12)
+        power = basis.filter(basis.filter(scaled, band) ** 2, smooth) - noise
         # A faint even weight lets an image of noise alone come out as its plain mean.
-        weights = np.maximum(power - 2 * noise, 0) + 1e-3 * noise + TINY
-        strength, local = (np.average(each, weights=weights) for each in (power, variances))
-        concentration = max(strength, 0) / max(power.mean(), 0.05 * noise.mean(), TINY) / POWER_CONCENTRATION
-        variance = calibration.floor_variance + (local - calibration.floor_variance) / LIGHT_CONCENTRATION
-        whole = Spectrum.of(plane[None], tapered=False)
-        spectrum = Spectrum(variance + np.maximum(whole.power - variances.mean(), 0) * concentration, whole.counts)
-        return cls(spectrum, float(variance), float(strength * unit))
+        weights = np.maximum(power - NOISE_MARGIN * noise, 0) + 1e-3 * noise + TINY
+        weights = np.maximum(basis.filter(weights / weights.mean(), smooth), 0)
+        local = float(np.mean(weights * variance))
+        weighted = Spectrum.of((np.sqrt(weights) * (scaled - np.mean(weights * scaled)))[None], tapered=False)
+        floor = calibration.floor_variance
+        usual = floor + max(local * unit**2 - floor, 0) / LIGHT_CONCENTRATION
+        held = weighted.power > 0  # A small image leaves rings empty.
+        rings = np.interp(FREQUENCIES, FREQUENCIES[held], weighted.power[held]) if held.any() else weighted.power
+        signal = np.maximum(rings - local, 0) * unit**2 / POWER_CONCENTRATION
+        return cls(Spectrum(usual + signal, weighted.counts), usual, float(np.mean(weights * power)) * unit**2)
 
 
 def _gaussian(count: Array) -> Array:

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from piddpm_runtime.io.readers import values
-from piddpm_runtime.optics.microscope import AIR, OIL, WATER
+from piddpm_runtime.optics.microscope import AIR, GLYCEROL, OIL, WATER
 
 SILICONE = 1.406
-GLYCEROL = 1.46  # The immersion liquid, which holds some water.
 MEDIA = {
     **dict.fromkeys(["air", "dry"], (AIR,)),
     **dict.fromkeys(["water", "waterdipping", "w", "wi"], (WATER,)),
