@@ -25,7 +25,9 @@ def optics(options: Namespace) -> Given:
 
 
 def add_axes(command: ArgumentParser) -> None:
-    command.add_argument("--axes", help="what each axis is, such as ZYX or TCYX, where the file does not say")
+    command.add_argument(
+        "--axes", help="what each axis is, such as ZYX, where the file does not say; ZYX=TYX corrects one that says ZYX"
+    )
 
 
 def add_output(command: ArgumentParser, metavar: str, summary: str, default: Path | None = None) -> None:

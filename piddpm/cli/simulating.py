@@ -79,7 +79,7 @@ def _simulate(arguments: Namespace) -> None:
     for source, result in pairs:
         check_target(result, arguments.overwrite, source)
     for seed, (source, result) in enumerate(pairs, start=arguments.seed):
-        write_simulation(
+        notes = write_simulation(
             source, result, given, arguments.photons, background=arguments.background, seed=seed, axes=arguments.axes
         )
-        print(f"{source} -> {result}")
+        print(f"{source} -> {result}", *notes, sep="\n    ")

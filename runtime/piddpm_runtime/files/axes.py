@@ -13,14 +13,66 @@ from piddpm_runtime.tiling import Region
 
 
 def is_ambiguous(scene: Scene) -> bool:
-    """Programs label any plain stack Z, so only a z step shows that it is one."""
-    return "Q" in scene.axes or ("Z" in scene.axes and scene.z_step_um is None)
+    return "Q" in _stated(scene)
 
 
 def labelled(scene: Scene, axes: str | None, z_step_given: bool) -> Scene:
-    """The scene with a certain meaning for each axis. `axes` is what the user typed, and beats the file."""
-    if axes is not None and (len(scene.axes) > 2 or len(axes) < 2):
-        return _relabelled(scene, axes.upper().replace("S", "C"))
+    """The scene with a certain meaning for each axis. Where that is not what the user typed, its `notes` say so.
+
+    `axes` such as TYX names only what the file leaves open. ZYX=TYX also corrects a file that states ZYX.
+    """
+    if axes is None:
+        return _by_z_step(scene, z_step_given)
+    wrong, meant = parse_axes(axes)
+    if len(scene.axes) == 2:
+        return scene
+    if wrong == scene.axes:
+        return _corrected(scene, meant)
+
+    stated, letters = _stated(scene), meant.replace("YX", "")
+    new = [letter for letter in letters if letter not in stated]
+    if len(new) == len(letters) == len(stated) == stated.count("Q"):
+        return _renamed(scene, meant)
+    if len(new) == stated.count("Q"):
+        named = _renamed(scene, stated.replace("Q", "{}").format(*new) + "YX")
+    elif "Q" not in stated or (z_step_given and "Q" not in scene.axes):
+        named = scene
+    else:
+        raise InputError(
+            f"--axes {meant} does not fit the shape {scene.pixels.shape}, with the axes {stated.replace('Q', '?')}YX. "
+            "Give one of T, C and Z for each ?."
+        )
+    if named.axes[:-2] == letters:
+        return named
+    correction = f" If the file is wrong, give --axes {scene.axes}={meant}." if _fits(scene.axes, meant) else ""
+    return _noted(named, f"It is read as {named.axes}, not {meant}, because the file labels its axes.{correction}")
+
+
+def parse_axes(text: str) -> tuple[str | None, str]:
+    """The axes that a file states wrongly, if any are given, and those that are meant.
+
+    >>> parse_axes("tyx"), parse_axes("CYX=ZYX")
+    ((None, 'TYX'), ('CYX', 'ZYX'))
+    """
+    *wrong, meant = parts = text.upper().replace("S", "C").split("=", 1)
+    for axes in parts:
+        if "YX" not in axes or len(set(axes)) < len(axes) or set(axes) - set("TCZYX"):
+            raise InputError(f"--axes {text} does not fit any image. Give YX and, once each, any of T, C and Z.")
+    if wrong and not _fits(wrong[0], meant):
+        raise InputError(f"--axes {text} needs as many axes on each side of the =, and both must end in YX.")
+    return wrong[0] if wrong else None, meant
+
+
+def _fits(wrong: str, meant: str) -> bool:
+    return len(wrong) == len(meant) and wrong[-2:] == meant[-2:] == "YX" and "Q" not in wrong
+
+
+def _stated(scene: Scene) -> str:
+    """The leading axes, with Q for each that is open. Programs label any plain stack Z, so only a z step settles it."""
+    return scene.axes[:-2] if scene.z_step_um else scene.axes[:-2].replace("Z", "Q")
+
+
+def _by_z_step(scene: Scene, z_step_given: bool) -> Scene:
     if z_step_given and scene.axes.count("Q") + scene.axes.count("Z") == 1:
         return replace(scene, axes=scene.axes.replace("Q", "Z"))
     if is_ambiguous(scene):
@@ -30,19 +82,34 @@ def labelled(scene: Scene, axes: str | None, z_step_given: bool) -> Scene:
     return scene
 
 
-def _relabelled(scene: Scene, axes: str) -> Scene:
-    shape, leading = scene.pixels.shape, axes.replace("YX", "")
-    if len(axes) != len(shape) or "YX" not in axes or len(set(axes)) < len(axes) or set(leading) - set("TCZ"):
-        raise InputError(f"--axes {axes} does not fit the shape {shape}. Give YX and, once each, any of T, C and Z.")
+def _corrected(scene: Scene, meant: str) -> Scene:
+    note = f"The file's axes {scene.axes} were corrected to {meant}."
+    if "C" in scene.axes and meant.find("C") != scene.axes.find("C"):
+        if any(
+            (c.instrument, c.optics) != (scene.channels[0].instrument, scene.channels[0].optics) for c in scene.channels
+        ):
+            raise InputError(
+                f"--axes {scene.axes}={meant} would mix channels for which the file states different optics. "
+                "Leave it out for this file."
+            )
+        note += f" What it calls {len(scene.channels)} channels is restored as one channel."
+    return _noted(_renamed(scene, meant), note)
+
+
+def _renamed(scene: Scene, axes: str) -> Scene:
     pixels = scene.pixels
-    if not axes.endswith("YX") and "C" not in scene.axes:  # A reader has moved the colours of an RGB file already.
+    if not axes.endswith("YX"):
         pixels = np.moveaxis(whole(scene), [axes.index("Y"), axes.index("X")], [-2, -1])
-    axes = leading + "YX"
-    count = pixels.shape[axes.index("C")] if "C" in axes else 1
+    axes = axes.replace("YX", "") + "YX"
     if axes.find("C") == scene.axes.find("C"):
         return replace(scene, pixels=pixels, axes=axes)
+    count = pixels.shape[axes.index("C")] if "C" in axes else 1
     shared = Channel(instrument=scene.channels[0].instrument, optics=scene.channels[0].optics)
     return replace(scene, pixels=pixels, axes=axes, channels=(shared,) * count)
+
+
+def _noted(scene: Scene, note: str) -> Scene:
+    return replace(scene, notes=(*scene.notes, note))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.files.axes import parse_axes
 from piddpm_runtime.files.channels import ChannelOptics
 from piddpm_runtime.files.given import Given
 from piddpm_runtime.files.psf_files import read_psf
@@ -24,7 +25,7 @@ class Request:
     Args:
         options: How to restore.
         given: Optics that beat the files' own.
-        axes: The meaning of each axis, in place of the file's.
+        axes: The meaning of the axes that a file leaves open, such as TYX. ZYX=TYX corrects a file that states ZYX.
         channels: The channels to restore, from 0. The result holds only these.
         dtype: "float32" or "uint16".
         check: Run the checks that need no ground truth.
@@ -44,6 +45,8 @@ class Request:
     def validate(self) -> None:
         """Refuse what would fail for every file."""
         self.options.check_model()
+        if self.axes is not None:
+            parse_axes(self.axes)
         optics = ChannelOptics({name: values[0] for name, values in self.given.items() if name != "psf"})
         if not optics.missing:
             optics.microscope()

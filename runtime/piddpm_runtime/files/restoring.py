@@ -214,7 +214,7 @@ def notes_on(scenes: list[Scene], prepared: list[list[PreparedChannel]]) -> list
     for number, (scene, channels) in enumerate(zip(scenes, prepared, strict=True)):
         for channel in channels:
             place = [f"scene {number}"] * (len(scenes) > 1) + [f"channel {channel.index}"] * ("C" in scene.axes)
-            for note in channel.optics.notes:
+            for note in (*scene.notes, *channel.optics.notes):
                 places.setdefault(note, []).append(" ".join(place))
     count = sum(map(len, prepared))
     return [note if len(where) == count else f"{', '.join(where)}: {note}" for note, where in places.items()]

@@ -63,8 +63,8 @@ def write_simulation(
     background: float = 0,
     seed: int = 0,
     axes: str | None = None,
-) -> None:
-    """Write what a microscope would record of each scene and channel of a sharp image."""
+) -> list[str]:
+    """Write what a microscope would record of each scene and channel of a sharp image. Returns notes for the user."""
     results, seeds = [], np.random.default_rng(abs(seed))
     camera = Camera(**{name: given[name][0] for name in CAMERA if name in given})
     with open_image(source) as scenes:
@@ -83,6 +83,7 @@ def write_simulation(
             pixels = np.reshape(images, sharp.shape).transpose([order.index(axis) for axis in scene.axes])
             results.append(with_optics(replace(scene, pixels=pixels), channels, "simulate"))
     ome_tiff.write(path, results)
+    return list(dict.fromkeys(note for scene in results for note in scene.notes))
 
 
 def with_optics(scene: Scene, channels: list[ChannelOptics], command: str) -> Scene:

@@ -64,6 +64,7 @@ class Scene:
     deconvolved: bool = False  # The file says that it has been deconvolved already.
     record: dict[str, Any] | None = None  # How piddpm made the file, if it did.
     files: tuple[Path, ...] = ()  # Where the pixels lie, if in several files. Opening any of them gives this scene.
+    notes: tuple[str, ...] = ()  # What the user should know of how it was read.
 
     def size(self, axis: str) -> int:
         return self.pixels.shape[self.axes.index(axis)] if axis in self.axes else 1
