@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from math import prod
 from pathlib import Path
-from typing import Any, BinaryIO
+from tempfile import TemporaryFile
+from typing import IO, Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
@@ -39,10 +41,18 @@ class Blank:
 class Stored:
     """One uncompressed scene in an open file. It takes an integer for each leading axis, then two slices."""
 
-    file: BinaryIO
+    file: IO[bytes]
     start: int
     shape: tuple[int, ...]
     dtype: np.dtype
+
+    def __getitem__(self, key: tuple) -> np.ndarray:
+        *leading, rows, columns = key
+        height, width = len(range(self.shape[-2])[rows]), self.shape[-1]
+        first = int(np.ravel_multi_index((*leading, rows.start or 0, 0), self.shape))
+        self.file.seek(self.start + first * self.dtype.itemsize)
+        band = self.file.read(height * width * self.dtype.itemsize)
+        return np.frombuffer(band, self.dtype).reshape(height, width)[:, columns]
 
     def __setitem__(self, key: tuple, block: np.ndarray) -> None:
         *leading, rows, columns = key
@@ -75,6 +85,15 @@ def create(path: Path, scenes: Sequence[Scene]) -> Iterator[list[Stored]]:
                 assert placed is not None
                 starts.append(placed[0])
         yield [Stored(file, start, *layout) for start, layout in zip(starts, layouts, strict=True)]
+
+
+@contextmanager
+def scratch(path: Path, scenes: Sequence[Scene]) -> Iterator[list[Stored]]:
+    """Arrays as from `create`, on the disk that `path` will be on. They are gone after the block, or after a kill."""
+    layouts = [(scene.pixels.shape, scene.pixels.dtype) for scene in scenes]
+    starts = accumulate((prod(shape) * dtype.itemsize for shape, dtype in layouts), initial=0)
+    with TemporaryFile(prefix=".piddpm-", dir=next(filter(Path.exists, path.absolute().parents))) as file:
+        yield [Stored(file, start, *layout) for start, layout in zip(starts, layouts, strict=False)]
 
 
 def write(path: Path, scenes: Sequence[Scene]) -> None:

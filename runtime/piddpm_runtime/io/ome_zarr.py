@@ -21,6 +21,7 @@ from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.parallel import in_order
 
+LEDGER = "finished"
 SMALLEST_LEVEL = 256  # The pyramid ends once a plane is no larger.
 KINDS = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}  # In the order that the format asks.
 
@@ -41,8 +42,14 @@ class Stored:
     def dtype(self) -> np.dtype:
         return self.array.dtype
 
+    def __getitem__(self, key: tuple) -> np.ndarray:
+        return self.array[self._reordered(key)]
+
     def __setitem__(self, key: tuple, block: np.ndarray) -> None:
-        self.array[tuple(key[self.axes.index(axis)] for axis in _ordered(self.axes))] = block
+        self.array[self._reordered(key)] = block
+
+    def _reordered(self, key: tuple) -> tuple:
+        return tuple(key[self.axes.index(axis)] for axis in _ordered(self.axes))
 
 
 @contextmanager
@@ -54,22 +61,9 @@ def create(
     The work lies in a hidden folder with no image metadata, and moves to `path` only if the block succeeds.
     A later call for the same `job` finds what was written there.
     """
-    hidden = path.absolute().with_name(f"{partial_prefix(path)}{job}.partial")
-    for stale in hidden.parent.glob(f"{partial_prefix(path)}*.partial"):
-        if stale != hidden:
-            shutil.rmtree(stale)
-    root = zarr.open_group(hidden, mode="a", zarr_format=2)
-    groups = [root.require_group(str(number)) for number in range(len(scenes))] if len(scenes) > 1 else [root]
-    ledger, arrays = hidden / "finished", []
-    for number, (scene, group, chunk) in enumerate(zip(scenes, groups, chunks, strict=True)):
-        shape = [scene.size(axis) for axis in _ordered(scene.axes)]
-        arrays.append(Stored(_level(group, 0, shape, scene.pixels.dtype, chunk), scene.axes, ledger / str(number)))
-        arrays[-1].ledger.mkdir(parents=True, exist_ok=True)
-    try:
+    hidden = _hidden(path, job)
+    with _unfinished(path, job, hidden, scenes, chunks) as (root, groups, arrays):
         yield arrays
-    except InputError:  # The same job would only fail again.
-        shutil.rmtree(hidden, ignore_errors=True)
-        raise
     levels = [_build_pyramid(group, threads) for group in groups]
     for scene, group, (count, smallest) in zip(scenes, groups, levels, strict=True):
         group.attrs.update(_metadata(scene, count, smallest))
@@ -77,15 +71,51 @@ def create(
         root.attrs["bioformats2raw.layout"] = 3
         root.require_group("OME").attrs["series"] = [str(number) for number in range(len(scenes))]
         (hidden / "OME" / "METADATA.ome.xml").write_bytes(ome_xml(scenes, in_tiff=False))
-    shutil.rmtree(ledger)
-    old = (
-        path.rename(hidden.with_name(f"{partial_prefix(path)}{secrets.token_hex(4)}.partial"))
-        if path.exists()
-        else None
-    )
+    shutil.rmtree(hidden / LEDGER)
+    old = _out_of_the_way(path, path) if path.exists() else None
     hidden.rename(path)
     if old:
         shutil.rmtree(old)
+
+
+@contextmanager
+def scratch(path: Path, scenes: Sequence[Scene], chunks: Sequence[Sequence[int]], job: str) -> Iterator[list[Stored]]:
+    """Arrays as from `create`, and resumed alike, which are deleted once the block succeeds."""
+    hidden = _hidden(path, f"{job}-scratch")
+    with _unfinished(path, job, hidden, scenes, chunks) as (_, _, arrays):
+        yield arrays
+    shutil.rmtree(_out_of_the_way(hidden, path))
+
+
+@contextmanager
+def _unfinished(
+    path: Path, job: str, hidden: Path, scenes: Sequence[Scene], chunks: Sequence[Sequence[int]]
+) -> Iterator[tuple[Any, list[Any], list[Stored]]]:
+    """The root, and each scene's group and array. What other jobs left for this path is deleted."""
+    for other in hidden.parent.glob(f"{partial_prefix(path)}*.partial"):
+        if other not in (_hidden(path, job), _hidden(path, f"{job}-scratch")):
+            shutil.rmtree(other)
+    root = zarr.open_group(hidden, mode="a", zarr_format=2)
+    groups = [root.require_group(str(number)) for number in range(len(scenes))] if len(scenes) > 1 else [root]
+    ledger, arrays = hidden / LEDGER, []
+    for number, (scene, group, chunk) in enumerate(zip(scenes, groups, chunks, strict=True)):
+        shape = [scene.size(axis) for axis in _ordered(scene.axes)]
+        arrays.append(Stored(_level(group, 0, shape, scene.pixels.dtype, chunk), scene.axes, ledger / str(number)))
+        arrays[-1].ledger.mkdir(parents=True, exist_ok=True)
+    try:
+        yield root, groups, arrays
+    except InputError:  # The same job would only fail again.
+        shutil.rmtree(hidden, ignore_errors=True)
+        raise
+
+
+def _hidden(path: Path, name: str) -> Path:
+    return path.absolute().with_name(f"{partial_prefix(path)}{name}.partial")
+
+
+def _out_of_the_way(folder: Path, path: Path) -> Path:
+    """Deleting takes time, and a half-deleted folder must be neither read nor resumed."""
+    return folder.rename(_hidden(path, secrets.token_hex(4)))
 
 
 def _ordered(axes: str) -> list[str]:
@@ -142,7 +172,8 @@ def _metadata(scene: Scene, levels: int, smallest: Any) -> dict[str, Any]:
 
     def channel(index: int) -> dict[str, Any]:
         plane = smallest[tuple(index if axis == "C" else scene.size(axis) // 2 for axis in axes[:-2])]
-        low, high, described = float(plane.min()), float(plane.max()), scene.channels[index]
+        known, described = plane[np.isfinite(plane)], scene.channels[index]  # JSON has no NaN.
+        low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
         window = {"min": low, "max": high, "start": low, "end": high}
         label = {"label": described.name} if described.name else {}
         return {
