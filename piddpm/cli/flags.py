@@ -41,7 +41,9 @@ def add_request(command: ArgumentParser) -> Any:
     """All that says how to restore a file. Returns the group of flags about the computer."""
     add_axes(command)
     command.add_argument("--channels", type=numbers, metavar="0,2", help="restore only these, counted from 0")
-    command.add_argument("--dtype", choices=["float32", "uint16"], default="float32")
+    command.add_argument(
+        "--dtype", choices=["float32", "uint16"], default="float32", help="uint16 is scaled if it does not fit"
+    )
     command.add_argument("--upscale", type=int, choices=[1, 2], help="2 restores onto a grid twice as fine")
     add_optics(command)
     group = command.add_argument_group("trust")

@@ -31,13 +31,14 @@ def _restore(arguments: Namespace) -> int:
 
     from piddpm_runtime.engine.cluster import connect
     from piddpm_runtime.files.batch import pair_with_results, restore_files
+    from piddpm_runtime.files.finding import LeftOut
 
-    request = flags.request(arguments)
-    pairs = pair_with_results(arguments.inputs, arguments.output)
+    request, left_out = flags.request(arguments), LeftOut()
+    pairs = pair_with_results(arguments.inputs, arguments.output, left_out)
     request.validate()
     device = flags.device(request)
 
-    errors = []
+    errors, stale = [], 0
     with (
         connect(arguments.scheduler) if arguments.scheduler else nullcontext() as cluster,
         tqdm(total=len(pairs), bar_format="{l_bar}{bar}| {elapsed}<{remaining}", disable=None, leave=False) as bar,
@@ -46,13 +47,19 @@ def _restore(arguments: Namespace) -> int:
             if outcome.error:
                 errors.append(outcome.error)
             else:
-                state = "finished before" if outcome.skipped else f"on {'the cluster' if cluster else device}"
+                stale += bool(outcome.stale)
+                state = outcome.state("the cluster" if cluster else device)
                 bar.write(f"[{done}/{len(pairs)}] {outcome.source} -> {outcome.result} ({state})")
             for note in outcome.notes:
                 bar.write(f"    {note}")
             bar.update(max(done - bar.n, 0))
+    if stale and len(pairs) > 1:
+        print(f"{stale} of {len(pairs)} results are stale, and were kept. Run again with --overwrite to remake them.")
+    for note in left_out.notes():
+        print(note)
     if errors and len(pairs) > 1:
         print(f"piddpm: {len(errors)} of {len(pairs)} files could not be restored:", file=sys.stderr)
+    errors += left_out.errors()
     for error in errors:
         print("piddpm:", *error.splitlines(), file=sys.stderr)
     return int(bool(errors))

@@ -19,7 +19,7 @@ def add_commands(commands: Any) -> None:
     command.set_defaults(run=_watch)
 
 
-def _watch(arguments: Namespace) -> None:
+def _watch(arguments: Namespace) -> int:
     from piddpm_runtime.files.watching import SETTLE_SECONDS, Watcher
 
     say, request = partial(print, flush=True), flags.request(arguments)
@@ -34,8 +34,10 @@ def _watch(arguments: Namespace) -> None:
                 print("piddpm:", *outcome.error.splitlines(), "It will be tried again.", file=sys.stderr)
             else:
                 failed.discard(outcome.source)
-                state = "finished before" if outcome.skipped else f"on {device}"
-                say(f"{outcome.source.relative_to(watcher.folder)} -> {outcome.result} ({state})")
+                say(f"{outcome.source.relative_to(watcher.folder)} -> {outcome.result} ({outcome.state(device)})")
             for note in outcome.notes:
                 say(f"    {note}")
     say(f"Stopped. {len(failed)} file(s) could not be restored." if failed else "Stopped.")
+    if watcher.unreadable:
+        print(f"piddpm: {len(watcher.unreadable)} folder(s) or link(s) could not be read.", file=sys.stderr)
+    return int(bool(watcher.unreadable))

@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from piddpm_runtime.arrays import finite
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.axes import whole
-from piddpm_runtime.files.batch import images_in
+from piddpm_runtime.files.finding import images_in
+from piddpm_runtime.files.quantising import in_counts
 from piddpm_runtime.io.files import atomic, image_name
 from piddpm_runtime.io.readers import open_image
 
@@ -78,7 +78,7 @@ def evaluate(restored: Path, truth: Path, *, fit: bool = False) -> dict[str, Sco
                     raise InputError(f"{file} has {len(found)} scenes, but its truth has {len(wanted)}.")
                 for number, pair in enumerate(zip(found, wanted, strict=True)):
                     try:
-                        rows[f"{name} #{number}" if len(found) > 1 else name] = score(*map(whole, pair), fit=fit)
+                        rows[f"{name} #{number}" if len(found) > 1 else name] = score(*map(in_counts, pair), fit=fit)
                     except InputError as error:
                         raise InputError(f"{file}: {error}") from error
     return rows

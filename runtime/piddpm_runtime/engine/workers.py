@@ -62,18 +62,11 @@ class Frame(NamedTuple):
 
     def store(self, tile: Tile, layers: Layers, upscale: int) -> list[str]:
         """Write a tile's layers. Returns notes for the user."""
-        notes = []
         for name, layer in layers.items():
-            dtype = self.sinks[name].dtype
-            if dtype.kind == "u":
-                rounded = np.rint(layer, dtype=np.float32)
-                layer = rounded.clip(0, np.iinfo(dtype).max)
-                if (layer != rounded).any():
-                    notes.append(f"Some values lie outside {dtype}, and were clipped. float32 keeps them.")
             self.sinks[name][tile.upscaled(upscale).core] = layer
         for entry in self._entries(tile):
             entry.touch()
-        return notes
+        return []
 
     def _entries(self, tile: Tile) -> list[Path]:
         place = "-".join(f"{side.start}_{side.stop}" for side in tile.core)

@@ -1,6 +1,5 @@
-"""Many files: finding them, naming their results, and going on past a bad one."""
+"""Many files: naming their results, and going on past a bad one."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import TypeVar
 
 from piddpm_runtime.engine.cluster import Cluster
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.files.finding import LeftOut, images_in
 from piddpm_runtime.files.records import Record, companions
 from piddpm_runtime.files.request import TIFF_SUFFIXES, Request, is_store
 from piddpm_runtime.files.restoring import Outcome, Progress, restore_file
@@ -25,9 +25,15 @@ OTHER_PICTURES = (".jpg", ".jpeg", ".bmp", ".gif", ".h5", ".npy")
 Item = TypeVar("Item")
 
 
-def pair_with_results(inputs: Sequence[Path], output: Path) -> list[tuple[Path, Path]]:
-    """Each image with its own result file. Folders are searched with their subfolders, which the results keep."""
-    found = {file.resolve(): (file, folder) for path in inputs for file, folder in images_in(path, skip=output)}
+def pair_with_results(inputs: Sequence[Path], output: Path, left_out: LeftOut | None = None) -> list[tuple[Path, Path]]:
+    """Each image with its own result file. Folders are searched with their subfolders, which the results keep.
+
+    `left_out` is as for `images_in`.
+    """
+    found: dict[Path, tuple[Path, Path]] = {}
+    for file, folder in (image for path in inputs for image in images_in(path, output, left_out)):
+        if (real := file.resolve()) not in found or not file.is_symlink():
+            found[real] = file, folder
     found = {path: found[path] for path in one_of_each_set(list(found))}
     if names_a_file(output):
         if output.suffix.lower() not in TIFF_SUFFIXES and not is_store(output):
@@ -52,37 +58,6 @@ def pair_with_results(inputs: Sequence[Path], output: Path) -> list[tuple[Path, 
 
 def names_a_file(output: Path) -> bool:
     return is_image(output) or output.suffix.lower() in OTHER_PICTURES
-
-
-def images_in(path: Path, skip: Path | None = None) -> list[tuple[Path, Path]]:
-    """The image itself, or each image below a folder, with the subfolder that it lies in."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if not path.is_dir() or is_image(path):
-        return [(path, Path())]
-    if skip:
-        refuse_same_folder(path, skip)
-    if found := [(image, image.parent.relative_to(path)) for image in images_below(path, skip)]:
-        return found
-    raise InputError(f"{path} holds no image in a format that piddpm reads.")
-
-
-def refuse_same_folder(inputs: Path, output: Path) -> None:
-    if output.resolve() == inputs.resolve():
-        raise InputError(
-            f"{inputs} holds the inputs. Give another folder for the results, such as {inputs / 'restored'}."
-        )
-
-
-def images_below(path: Path, skip: Path | None) -> Iterator[Path]:
-    """Each image in a folder and its subfolders, but for `skip` and what is hidden."""
-    for folder, folders, files in os.walk(path):
-        below = [Path(folder, name) for name in sorted(folders) if not name.startswith(".")]
-        below = [entry for entry in below if not (skip and entry.resolve() == skip.resolve())]
-        folders[:] = [entry.name for entry in below if not is_store(entry)]
-        entries = [Path(folder, name) for name in files if not name.startswith(".")]
-        images = [*filter(is_store, below), *(entry for entry in entries if is_image(entry) and not is_store(entry))]
-        yield from sorted(images, key=lambda image: image.name)
 
 
 def restore_files(

@@ -1,21 +1,22 @@
 """What the user asked for, and the files that will hold the answer."""
 
-import hashlib
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import parse_axes
 from piddpm_runtime.files.channels import ChannelOptics
+from piddpm_runtime.files.fingerprints import Fingerprint, digest_of
 from piddpm_runtime.files.given import Given
 from piddpm_runtime.files.psf_files import read_psf
+from piddpm_runtime.inference.model import is_shipped
 from piddpm_runtime.io.files import image_name
 from piddpm_runtime.options import Options
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 SPEED_OPTIONS = ("threads", "device", "tile")  # They do not change what a result is.
-EXTRAS = ("uncertainty",)  # They only add files beside it.
+EXTRAS = ("uncertainty", "check", "report", "overwrite")  # They only decide what is written beside it, or over it.
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Request:
         given: Optics that beat the files' own.
         axes: The meaning of the axes that a file leaves open, such as TYX. ZYX=TYX corrects a file that states ZYX.
         channels: The channels to restore, from 0. The result holds only these.
-        dtype: "float32" or "uint16".
+        dtype: "float32", or "uint16", which is scaled if the counts do not fit.
         check: Run the checks that need no ground truth.
         report: Do so, and write them as a page beside the result.
         overwrite: Replace files that hold something else.
@@ -63,15 +64,20 @@ class Request:
             raise InputError(f"--channels counts from 0, and the image has {count} channel(s).")
         return chosen
 
-    def fingerprint(self, sources: list[Path]) -> str:
-        """Equal for two runs only if their inputs and all that shapes the result are equal."""
-        options = {name: value for name, value in asdict(self.options).items() if name not in SPEED_OPTIONS + EXTRAS}
-        options["model"] = self.options.user_model().sha256 if self.options.model else None
-        if options["preset"] == Options.preset:  # So that results from before there were presets still count as done.
-            del options["preset"]
-        given = self.given | {"psf": tuple(map(_digest, self.given.get("psf", ())))}
-        parts = [list(map(_digest, sources)), options, given, self.axes, self.channels, self.dtype]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    def fingerprint(self, sources: list[Path]) -> Fingerprint:
+        """Equal for two runs only if their inputs, and all that the user chose which shapes the result, are equal."""
+        options = _chosen(self.options, SPEED_OPTIONS + EXTRAS)
+        if self.options.model and not self.uses_shipped_models:
+            options["model"] = self.options.user_model().sha256
+        given = self.given | ({"psf": tuple(map(digest_of, self.given["psf"]))} if "psf" in self.given else {})
+        return Fingerprint.of(
+            list(map(digest_of, sources)), options, given, _chosen(self, ("options", "given", *EXTRAS))
+        )
+
+    @property
+    def uses_shipped_models(self) -> bool:
+        """Whether the weights come with the release, and so may change with it."""
+        return not self.options.model or (isinstance(self.options.model, str) and is_shipped(self.options.model))
 
 
 def layer_path(result: Path, layer: str) -> Path:
@@ -88,11 +94,8 @@ def is_store(path: Path) -> bool:
     return path.suffix.lower() == ".zarr"
 
 
-def _digest(path: Path) -> str:
-    if path.is_dir():  # A store may be too large to read twice.
-        listing = [
-            (str(f.relative_to(path)), f.stat().st_size, f.stat().st_mtime_ns) for f in path.rglob("*") if f.is_file()
-        ]
-        return hashlib.sha256(json.dumps(sorted(listing)).encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _chosen(choices: Request | Options, but: tuple[str, ...]) -> dict[str, Any]:
+    """The fields that differ from their defaults."""
+    defaults = type(choices)()
+    values = {item.name: getattr(choices, item.name) for item in fields(choices) if item.name not in but}
+    return {name: value for name, value in values.items() if value != getattr(defaults, name)}

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
@@ -16,15 +16,17 @@ from piddpm_runtime.engine.cluster import Cluster
 from piddpm_runtime.engine.workers import Frame
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import View, frame_indices, labelled
+from piddpm_runtime.files.fingerprints import why_stale
 from piddpm_runtime.files.preparing import PreparedChannel, prepare, result_scene, scene_tile
-from piddpm_runtime.files.records import Record, companions, is_made_by
+from piddpm_runtime.files.records import Record, companions, is_made_by, record_of
 from piddpm_runtime.files.reopening import Reopened
-from piddpm_runtime.files.request import Request, is_store, layer_path, report_path
-from piddpm_runtime.io import ome_tiff
+from piddpm_runtime.files.request import Request, report_path
+from piddpm_runtime.files.writing import ResultFiles
 from piddpm_runtime.io.files import refuse_existing
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.optics.binning import repeated
+from piddpm_runtime.options import Options
 from piddpm_runtime.parallel import one_blas_thread
 from piddpm_runtime.tiling import Tile, core_sizes
 from piddpm_runtime.trust.report import write_report
@@ -40,7 +42,14 @@ class Outcome:
     result: Path
     skipped: bool = False
     error: str | None = None
+    stale: str | None = None  # Why the result that was kept is not what this release would give.
     notes: list[str] = field(default_factory=list)
+
+    def state(self, device: str) -> str:
+        """A few words for the input's line."""
+        if self.stale:
+            return f"stale, {self.stale}: --overwrite remakes it"
+        return "finished before" if self.skipped else f"on {device}"
 
 
 @one_blas_thread
@@ -52,28 +61,35 @@ def restore_file(
     cluster: Cluster | None = None,
     origin: Record | None = None,
 ) -> Outcome:
-    """Write the result and all beside it, or nothing. A result of the same input and request is kept.
+    """Write the result and all beside it, or nothing.
 
+    A result of the same input and request is kept. If it is stale, only `request.overwrite` remakes it.
     With a `cluster`, the result must be a Zarr store, and its tiles are shared among the workers.
-    `origin` is added to the result's record.
+    `origin` is added to the record of the result's first scene.
     """
     with open_image(source) as opened, _naming(source):
         scenes = [labelled(scene, request.axes, "z_step_um" in request.given) for scene in opened]
-        fingerprint = request.fingerprint(sorted({file for scene in scenes for file in scene.files or [source]}))
-        others = [path for path in request.paths(result) if not is_made_by(path, fingerprint)]
-        stale = _stale(result, fingerprint, request) if others or request.overwrite else []
-        if not others:
-            _remove(stale)
-            return Outcome(source, result, skipped=True, notes=_checks_again(scenes, request) if request.check else [])
-        for path in others:
-            refuse_existing(path, request.overwrite)
-        if stale and not request.overwrite:
-            raise InputError(f"{stale[0]} belongs to an earlier result. Choose another name, or pass --overwrite.")
+        asked = request.fingerprint(files_of(source, scenes))
+        earlier = record_of(result)
+        if asked.matches(earlier) and (kept := kept_result(source, result, earlier, request)):
+            if request.overwrite:
+                _remove(_orphans(result, earlier["fingerprint"], request))
+            return replace(kept, notes=_checks_again(scenes, request) if request.check and not kept.stale else [])
+        if not asked.matches(earlier):
+            refuse_existing(result, request.overwrite)
 
         prepared = [prepare(scene, request) for scene in scenes]
-        provenance = {"input": source.name, "fingerprint": fingerprint, **(origin or {})}
-        blanks = [result_scene(*pair, request, provenance) for pair in zip(scenes, prepared, strict=True)]
+        provenance = {"input": source.name, **asked.record(_shipped_used(prepared, request))}
+        fingerprint = provenance["fingerprint"]
+        orphans = _orphans(result, fingerprint, request)
+        _refuse_others(result, fingerprint, orphans, request)
+        blanks = [
+            result_scene(scene, channels, request, provenance | (origin if origin and scene is scenes[0] else {}))
+            for scene, channels in zip(scenes, prepared, strict=True)
+        ]
         total = sum(prod(blank.pixels.shape) for blank in blanks) / request.options.upscale**2
+        job = f"{fingerprint[:16]}{request.options.tile}v{__version__.replace('.', '')}"
+        files = ResultFiles(result, blanks, _chunks(scenes, prepared, request.options), job, request.options)
         if cluster:
             how = request.axes, "z_step_um" in request.given
             scenes = [
@@ -83,21 +99,27 @@ def restore_file(
                 )
                 for i, scene in enumerate(scenes)
             ]
-        with ExitStack() as outputs:
-            # The result itself is opened first, so that it is the last to appear.
-            arrays = {
-                layer: outputs.enter_context(
-                    _create(layer_path(result, layer), layer, blanks, scenes, prepared, request)
-                )
-                for layer in request.options.layers
-            }
+        scaled: list[str] = []
+        with files.as_uint16(scaled) if request.dtype == "uint16" else files.as_float32() as arrays:
             for number, (scene, channels) in enumerate(zip(scenes, prepared, strict=True)):
                 sinks = {layer: each[number] for layer, each in arrays.items()}
                 restore_scene(scene, channels, sinks, request, lambda pixels: progress(pixels / total), cluster)
             if request.report:
                 _report(report_path(result), source, request, fingerprint, prepared)
-            _remove(stale)
-    return Outcome(source, result, notes=notes_on(scenes, prepared))
+            _remove(orphans)
+    return Outcome(source, result, notes=notes_on(scenes, prepared) + scaled)
+
+
+def files_of(source: Path, scenes: list[Scene]) -> list[Path]:
+    return sorted({file for scene in scenes for file in scene.files or [source]})
+
+
+def kept_result(source: Path, result: Path, record: Record, request: Request) -> Outcome | None:
+    """The outcome, unless there is work to do. `record` is that of a result of this input and request."""
+    if stale := why_stale(record):
+        return None if request.overwrite else Outcome(source, result, skipped=True, stale=stale)
+    whole = all(is_made_by(path, record["fingerprint"]) for path in request.paths(result)[1:])
+    return Outcome(source, result, skipped=True) if whole else None
 
 
 def restore_scene(
@@ -113,7 +135,12 @@ def restore_scene(
         channel.optics.notes += _restore(channel, _frames(scene, channel, place, sinks), request, progress, cluster)
 
 
-def _stale(result: Path, fingerprint: str, request: Request) -> list[Path]:
+def _shipped_used(prepared: list[list[PreparedChannel]], request: Request) -> list[Record]:
+    settings = [channel.record().get("settings", {}) for channels in prepared for channel in channels]
+    return [used for used in settings if "model" in used] if request.uses_shipped_models else []
+
+
+def _orphans(result: Path, fingerprint: str, request: Request) -> list[Path]:
     """What would be left beside the new result, though it describes another."""
     written = request.paths(result)
     return [
@@ -121,6 +148,14 @@ def _stale(result: Path, fingerprint: str, request: Request) -> list[Path]:
         for path, old in companions(result).items()
         if old.get("fingerprint") != fingerprint and path not in written
     ]
+
+
+def _refuse_others(result: Path, fingerprint: str, orphans: list[Path], request: Request) -> None:
+    for path in request.paths(result):
+        if not is_made_by(path, fingerprint):
+            refuse_existing(path, request.overwrite)
+    if orphans and not request.overwrite:
+        raise InputError(f"{orphans[0]} belongs to an earlier result. Choose another name, or pass --overwrite.")
 
 
 def _remove(paths: list[Path]) -> None:
@@ -131,34 +166,13 @@ def _remove(paths: list[Path]) -> None:
             path.unlink()
 
 
-def _create(
-    path: Path,
-    layer: str,
-    blanks: list[Scene],
-    scenes: list[Scene],
-    prepared: list[list[PreparedChannel]],
-    request: Request,
-) -> AbstractContextManager[list[Any]]:
-    options = request.options
-    dtype = np.dtype(request.dtype if layer in options.objects else "float32")
-    blanks = [
-        replace(
-            blank, pixels=ome_tiff.Blank(blank.pixels.shape, dtype), record={**(blank.record or {}), "layer": layer}
-        )
-        for blank in blanks
-    ]
-    if not is_store(path):
-        return ome_tiff.create(path, blanks)
-    from piddpm_runtime.io import ome_zarr
-
-    # A chunk is a tile's core or half of one, so that no two workers ever write to the same one.
+def _chunks(scenes: list[Scene], prepared: list[list[PreparedChannel]], options: Options) -> list[list[int]]:
+    """A store's chunk is a tile's core or half of one, so that no two workers ever write to the same one."""
     stride = max((c.plan.layout.stride for channels in prepared for c in channels if c.plan), default=1)
-    chunks = [
+    return [
         [options.upscale * size for size in core_sizes(scene.pixels.shape[-2:], scene_tile(scene, options), stride)]
         for scene in scenes
     ]
-    job = f"{(blanks[0].record or {})['fingerprint'][:16]}{options.tile}v{__version__.replace('.', '')}"
-    return ome_zarr.create(path, blanks, chunks, job, options.cores)
 
 
 def _frames(scene: Scene, channel: PreparedChannel, place: int, sinks: dict[str, Any]) -> list[Frame]:

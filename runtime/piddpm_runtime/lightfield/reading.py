@@ -13,7 +13,7 @@ from scipy import ndimage
 from piddpm_runtime.arrays import finite
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import View, frame_indices
-from piddpm_runtime.files.batch import images_in
+from piddpm_runtime.files.finding import images_in
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.lightfield.calibration import Calibration, calibrate

@@ -163,12 +163,6 @@ def test_chosen_channels_take_their_own_wavelengths(piddpm, rng):
     )
 
 
-def test_uint16_is_rounded_and_clipping_is_reported(piddpm, save, filaments, scope):
-    assert "clipped" not in piddpm("restore", save(filaments[0]), "-o", "a.tif", "--dtype", "uint16").out
-    np.testing.assert_allclose(tifffile.imread("a.tif"), restore(filaments[0], scope), atol=0.501)
-    assert "clipped" in piddpm("restore", save(filaments[0] * 200), "-o", "b.tif", "--dtype", "uint16").out
-
-
 def test_upscaling_halves_the_pixel_size(piddpm, save, filaments):
     piddpm("restore", save(filaments[0]), "-o", "out", "--upscale", 2, "--uncertainty")
     for name in ("in.ome.tif", "in.std.ome.tif"):

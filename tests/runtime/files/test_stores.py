@@ -130,6 +130,11 @@ def test_a_cluster_gives_the_same_result_even_if_a_worker_is_killed(piddpm, clus
     for layer in ("", ".std"):
         np.testing.assert_array_equal(zarr.open(f"many{layer}.zarr/0")[:], zarr.open(f"one{layer}.zarr/0")[:])
 
+    bright = store(tmp_path / "bright.zarr", rng.poisson(80, (2, 100, 100)).astype(np.float32) * 2000, "TYX")
+    for output, where in {"one16.zarr": (), "many16.zarr": ("--scheduler", address)}.items():
+        assert "scaled to fit" in piddpm("restore", bright, "-o", output, *FLAGS, "--dtype=uint16", *where).out
+    np.testing.assert_array_equal(zarr.open("many16.zarr/0")[:], zarr.open("one16.zarr/0")[:])
+
     (tmp_path / "files").mkdir()
     for name in "abc":
         tifffile.imwrite(f"files/{name}.tif", rng.poisson(80, (50, 50)).astype(np.uint16))

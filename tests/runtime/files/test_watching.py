@@ -15,9 +15,12 @@ import zarr
 from PIL import Image
 
 from piddpm_runtime import Microscope, restore
-from piddpm_runtime.files import restoring
+from piddpm_runtime.files import fingerprints, restoring
+from piddpm_runtime.files.fingerprints import Fingerprint
+from piddpm_runtime.files.records import record_of
 from piddpm_runtime.files.request import Request
 from piddpm_runtime.files.watching import Watcher
+from piddpm_runtime.files.watching.writers import digest, state_of
 from piddpm_runtime.io import ome_tiff
 from piddpm_runtime.options import Options
 
@@ -56,13 +59,15 @@ def folder(tmp_path, monkeypatch):
 
 @contextmanager
 def watching(folder="in", output="out", options=QUICK, **asked):
-    seen, stop = SimpleNamespace(done=[], skipped=[], errors=[], lines=[]), Event()
+    seen, stop = SimpleNamespace(done=[], skipped=[], stale=[], errors=[], lines=[]), Event()
     watcher = Watcher(Path(folder), Path(output), Request(options, GIVEN, **asked), SETTLE, seen.lines.append)
 
     def run():
         for outcome in watcher.run(stop):
             if outcome.error:
                 seen.errors.append(outcome.error)
+            elif outcome.stale:
+                seen.stale.append(outcome.source.name)
             else:
                 (seen.skipped if outcome.skipped else seen.done).append(outcome.source.name)
 
@@ -78,7 +83,7 @@ def watching(folder="in", output="out", options=QUICK, **asked):
 
 def watch_until(count, *arguments, **keywords):
     with watching(*arguments, **keywords) as seen:
-        until(lambda: len(seen.done + seen.skipped + seen.errors) >= count)
+        until(lambda: len(seen.done + seen.skipped + seen.stale + seen.errors) >= count)
     return seen
 
 
@@ -207,7 +212,8 @@ def test_a_set_of_files_has_one_result_that_follows_every_member():
         until(lambda: seen.done)
         write("t1.ome.tif", series[2])
         until(lambda: len(seen.done) == 2)
-    assert listing() == ["t0.ome.tif"] and is_result_of("out/t0.ome.tif", series[::2])
+    assert listing() == ["t0.ome.tif", "t0_earlier1.ome.tif"]
+    assert is_result_of("out/t0.ome.tif", series[::2]) and is_result_of("out/t0_earlier1.ome.tif", series[:2])
 
 
 def test_inputs_of_one_stem_keep_their_own_results_through_restarts_and_overwrite():
@@ -230,6 +236,91 @@ def test_another_image_under_an_old_name_does_not_cost_the_old_result():
     assert listing() == ["snap.ome.tif", "snap.std.ome.tif", "snap_earlier1.ome.tif", "snap_earlier1.std.ome.tif"]
     assert is_result_of("out/snap.ome.tif", frames(seed=1), "pi-ddpm")
     assert is_result_of("out/snap_earlier1.ome.tif", frames(), "pi-ddpm")
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("differing", [np.s_[:, 4:], np.s_[2], np.s_[1, 20, 7]], ids=["border", "frame", "pixel"])
+def test_an_image_that_begins_like_the_last_one_is_still_another(differing, overwrite):
+    first, second = frames(3), frames(3)
+    second[differing] += 9
+    for series in (first, second):
+        tifffile.imwrite("in/a.tif", series, photometric="minisblack")
+        watch_until(1, axes="TYX", overwrite=overwrite)
+    assert is_result_of("out/a.ome.tif", second) and is_result_of("out/a_earlier1.ome.tif", first)
+
+
+def test_a_moved_folder_keeps_its_results_and_a_lookalike_gets_its_own():
+    first, second = frames(), frames()
+    second[1:] += 9
+    tifffile.imwrite("in/a.tif", first)
+    watch_until(1)
+    Path("in").rename("moved")
+    assert watch_until(1, "moved").skipped == ["a.tif"]
+    Path("other").mkdir()
+    tifffile.imwrite("other/a.tif", second)
+    watch_until(1, "other")
+    assert is_result_of("out/a.ome.tif", first) and is_result_of("out/a_tif.ome.tif", second)
+
+
+def as_0_2_watched(monkeypatch):
+    """Restores in/a.tif with the record of format 1. The digest of the options is one that 0.2.0 wrote."""
+    folder, state = digest(str(Path("in").resolve())), digest([state_of(Path("in/a.tif"))])
+    watched = {"folder": folder, "options": "d7b292c0e8b30b77", "state": state, "beginning": "0f" * 8, "format": 1}
+    with monkeypatch.context() as patch:
+        patch.setattr(Fingerprint, "record", lambda self, used: {"fingerprint": self.request_in_0_2})
+        request = Request(QUICK, GIVEN, "TYX")
+        restoring.restore_file(Path("in/a.tif"), Path("out/a.ome.tif"), request, origin={"watched": watched})
+    return Path("out/a.ome.tif").read_bytes()
+
+
+@pytest.mark.parametrize("since", ["untouched", "touched", "moved"])
+def test_a_result_of_format_1_is_stale_until_it_is_asked_for_again(monkeypatch, since):
+    append(frames())
+    before, folder = as_0_2_watched(monkeypatch), "in"
+    if since == "touched":
+        os.utime("in/a.tif", (5, 5))
+    if since == "moved":
+        folder = Path("in").rename("moved")
+    tifffile.imwrite(f"{folder}/new.tif", frames(seed=1))
+    seen = watch_until(2, folder, axes="TYX")
+    assert (seen.stale, seen.done, seen.errors) == (["a.tif"], ["new.tif"], [])
+    assert Path("out/a.ome.tif").read_bytes() == before
+    assert watch_until(2, folder, axes="TYX", overwrite=True).done == ["a.tif"]
+    assert listing() == ["a.ome.tif", "new.ome.tif"] and record_of(Path("out/a.ome.tif"))["watched"]["format"] == 2
+
+
+def test_a_result_of_format_1_is_kept_when_its_input_changes(monkeypatch):
+    append(frames())
+    before = as_0_2_watched(monkeypatch)
+    append(frames(seed=1))
+    assert watch_until(1, axes="TYX").done == ["a.tif"]
+    assert Path("out/a_earlier1.ome.tif").read_bytes() == before
+
+
+def test_the_watcher_names_a_result_of_other_weights_as_stale(monkeypatch):
+    tifffile.imwrite("in/a.tif", frames())
+    watch_until(1, options=Options())
+    monkeypatch.setattr(fingerprints, "_shipped_digest", lambda path: "retrained")
+    assert watch_until(1, options=Options()).stale == ["a.tif"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
+def test_links_are_followed_once_and_what_is_left_out_is_named_once():
+    for name in ("elsewhere", "in/day"):
+        Path(name).mkdir()
+    for name, target in {"linked": "../elsewhere", "again": "day", "day/loop": "..", "lost": "../gone"}.items():
+        Path("in", name).symlink_to(target)
+    for name in ("a.oir", "notes.txt"):
+        Path("in", name).write_text("-")
+    with watching() as seen:
+        until(lambda: len(seen.lines) == 2)
+        for seed, name in enumerate(("elsewhere/a.tif", "in/day/b.tif")):
+            tifffile.imwrite(name, frames(seed=seed))
+        Path("in/b.vsi").write_text("-")
+        until(lambda: len(seen.done) == 2 and len(seen.lines) == 3)
+    assert listing() == ["day/b.ome.tif", "linked/a.ome.tif"]
+    said = " ".join(seen.lines)
+    assert [said.count(name) for name in ("in/lost", "a.oir", "b.vsi", "notes.txt")] == [1, 1, 1, 0]
 
 
 @pytest.mark.parametrize("owner", ["user", "restore", "other options", "user's report"])

@@ -1,6 +1,7 @@
 """Which images a folder holds, and when each is next worth a try."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,7 +11,7 @@ from time import monotonic
 
 import watchfiles
 
-from piddpm_runtime.files.batch import images_below
+from piddpm_runtime.files.finding import LeftOut, images_below
 from piddpm_runtime.files.request import is_store
 from piddpm_runtime.files.watching.writers import State, state_of
 from piddpm_runtime.io.readers import is_image
@@ -29,10 +30,15 @@ class Arrival:
 
 
 class Arrivals:
-    """Events only speed this up: the folder is also listed now and then, because a network share may send none."""
+    """Events only speed this up: the folder is also listed now and then, because a network share may send none.
 
-    def __init__(self, folder: Path, skip: Path, settle: float) -> None:
-        self.folder, self.skip, self.settle = folder, skip, settle
+    `say` is given a line, once, for what the listings leave out.
+    """
+
+    def __init__(self, folder: Path, skip: Path, settle: float, say: Callable[[str], object]) -> None:
+        self.folder, self.skip, self.settle, self._say = folder, skip, settle, say
+        self.left_out = LeftOut()  # By the last listing.
+        self._named: set[Path] = set()  # Those of its unknown files that have been named.
         self.known: dict[Path, Arrival] = {}
         self.waiting: dict[Path, float] = {}  # When each is due.
 
@@ -43,7 +49,7 @@ class Arrivals:
             for image in {image for path in changed if (image := self._image_at(path))}:
                 self.look_at(image)
             if (start := monotonic()) >= next_listing:
-                for image in dict.fromkeys([*images_below(self.folder, self.skip), *self.known]):
+                for image in dict.fromkeys([*self._list(), *self.known]):
                     self.look_at(image)
                 next_listing = monotonic() + max(self.settle, (monotonic() - start) / LISTING_SHARE)
             now = monotonic()
@@ -69,6 +75,20 @@ class Arrivals:
     def put_off(self, image: Path, seconds: float) -> None:
         self.waiting.setdefault(image, monotonic() + seconds)
 
+    def _list(self) -> list[Path]:
+        """A file of unknown format is named at its second listing, for it may only be a writer's temporary one."""
+        listed_before, now = set(self.left_out.unknown), LeftOut()
+        images = images_below(self.folder, self.skip, now)
+        news = LeftOut(
+            [path for path in now.unknown if path in listed_before and path not in self._named],
+            [path for path in now.outward if path not in self.left_out.outward],
+            {path: cause for path, cause in now.unreadable.items() if path not in self.left_out.unreadable},
+        )
+        self.left_out, self._named = now, listed_before.intersection(now.unknown)
+        for line in (*news.notes(), *news.errors()):
+            self._say(line)
+        return images
+
     def _events(self, stop: Event) -> Iterator[list[Path]]:
         while not stop.is_set():
             # The folder may be gone for a while, or the system may have run out of watches.
@@ -93,7 +113,8 @@ class Arrivals:
         if in_results or not path.is_relative_to(self.folder):
             return None
         for step in list(accumulate(path.relative_to(self.folder).parts, Path.joinpath, initial=self.folder))[1:]:
-            if step.name.startswith("."):
+            # A linked folder may have other names too, so it is left to the listing, which chooses one.
+            if step.name.startswith(".") or os.path.islink(step):  # noqa: PTH114 (Path's raises on a dropped share.)
                 return None
             if is_store(step):
                 return step if step not in self.waiting else None  # Listing a store at each chunk would be quadratic.

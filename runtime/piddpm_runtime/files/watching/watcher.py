@@ -14,14 +14,14 @@ from piddpm_runtime.files.batch import (
     attempt,
     names_a_file,
     one_of_each_set,
-    refuse_same_folder,
     side_by_side,
 )
+from piddpm_runtime.files.finding import refuse_same_folder
 from piddpm_runtime.files.request import Request
 from piddpm_runtime.files.restoring import Outcome
 from piddpm_runtime.files.watching.arrivals import Arrivals
-from piddpm_runtime.files.watching.results import Origin, is_finished, make_way, result_for
-from piddpm_runtime.files.watching.writers import State, beginning, digest, ends_blank, open_for_writing, state_of
+from piddpm_runtime.files.watching.results import Origin, finished, make_way, result_for
+from piddpm_runtime.files.watching.writers import State, digest, ends_blank, open_for_writing, state_of
 from piddpm_runtime.io.files import remove_partials
 from piddpm_runtime.io.readers import is_image, open_image
 from piddpm_runtime.parallel import in_order
@@ -63,10 +63,15 @@ class Watcher:
         request.validate()
         output.mkdir(parents=True, exist_ok=True)
         self.folder, self.output, self.request, self.settle = folder.resolve(), output.resolve(), request, settle
-        self._say, self._options = say, request.fingerprint([])[:16]
-        self._arrivals = Arrivals(self.folder, self.output, settle)
+        self._say, self._options = say, request.fingerprint([])
+        self._arrivals = Arrivals(self.folder, self.output, settle, say)
         self._littered = {partial.parent for partial in self.output.rglob(".piddpm-*.partial")}
         self._busy: dict[Path, list[Path]] = {}
+
+    @property
+    def unreadable(self) -> list[Path]:
+        """The folders and links that could not be searched, when the folder was last listed."""
+        return list(self._arrivals.left_out.unreadable)
 
     def run(self, stop: Event | None = None) -> Iterator[Outcome]:
         """Each outcome as it comes, until `stop` is set. An image that fails is tried again, ever more rarely."""
@@ -101,7 +106,7 @@ class Watcher:
                 self._tell(source, "It is a result of piddpm, so it is left out.")
                 return None
             files = sorted({source, *(Path(os.path.normpath(file)) for scene in scenes for file in scene.files)})
-            blank, begins = ends_blank(scenes[-1]), beginning(scenes[0])
+            blank = ends_blank(scenes[-1])
         members = [file for file in files if file in arrivals.known]
         if not all(self._is_settled(file, source, held) for file in members):
             return None
@@ -110,16 +115,15 @@ class Watcher:
             return None
 
         states = {file: arrivals.known[file].state if file in members else state_of(file) for file in files}
-        origin = Origin(digest(str(self.folder)), self._options, digest(list(states.values())), begins)
+        origin = Origin(digest(str(self.folder)), self._options, digest(list(states.values())))
         folder = self.output / source.parent.relative_to(self.folder)
         if folder.is_relative_to(self.folder) and not self.output.is_relative_to(self.folder):
             raise InputError("its result would lie among the inputs. Give another folder for the results.")
         busy = {str(path).casefold() for paths in self._busy.values() for path in paths}
         result = result_for(source, folder, origin, self.request, busy)
         patience = blank * BLANK_PATIENCE * self.settle
-        if (left := arrivals.known[source].changed + patience - monotonic()) > 0 and not is_finished(
-            result, origin, self.request
-        ):
+        left = arrivals.known[source].changed + patience - monotonic()
+        if left > 0 and not finished(source, result, origin, self.request):
             arrivals.put_off(source, left)
             self._tell(source, f"It ends in zeros, so it gets {patience:g} s for its writer to go on.")
             return None
@@ -153,11 +157,11 @@ class Watcher:
         try:
             if job.result.parent in self._littered:
                 remove_partials(request.paths(job.result))
-            if is_finished(job.result, job.origin, request):
-                return Outcome(job.source, job.result, skipped=True)
-            overwrite, notes = make_way(job.result, job.origin, request)
+            if kept := finished(job.source, job.result, job.origin, request):
+                return kept
+            overwrite, notes = make_way(job.source, job.result, job.origin, request)
             request = replace(request, overwrite=overwrite)
-            outcome = attempt(job.source, job.result, request, progress, origin=job.origin.record())
+            outcome = attempt(job.source, job.result, request, progress, origin=job.origin.record(job.source))
             return replace(outcome, notes=notes + outcome.notes)
         except Cancelled:
             self._arrivals.put_off(job.source, self.settle)

@@ -10,10 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piddpm_runtime.engine.survey import middle
 from piddpm_runtime.io.scene import Scene
-
-STRIP_ROWS, STRIP_COLUMNS = 1024, 256  # The part of the first plane that is looked at.
 
 
 class State(NamedTuple):
@@ -59,11 +56,3 @@ def ends_blank(scene: Scene) -> bool:
     """Whether the last row is all zeros, as in a file that was given its full size before its pixels."""
     *leading, height, width = scene.pixels.shape
     return not np.any(scene.pixels[*(length - 1 for length in leading), slice(height - 1, height), slice(0, width)])
-
-
-def beginning(scene: Scene) -> str | None:
-    """A mark of the first pixels, which stays as a file grows and changes if another image takes its name."""
-    *leading, height, width = scene.pixels.shape
-    window = slice(0, min(height, STRIP_ROWS)), *middle([width], STRIP_COLUMNS)
-    strip = np.asarray(scene.pixels[*[0] * len(leading), *window])
-    return next((digest(row.tobytes()) for row in strip if row.any()), None)
