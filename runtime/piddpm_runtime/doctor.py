@@ -45,7 +45,13 @@ def examine() -> Iterator[Finding]:
     for name in devices.DEVICES:
         cause = devices.failure(name)
         yield _explained(name, cause, devices, builds) if cause else _timed(name)
-    yield Finding("auto", f"uses {devices.working_device('auto')}")
+    speeds = [
+        f"{name} runs the network {devices.speedup(name):.2g} times as fast as the CPU"
+        for name in devices.AUTO
+        if not devices.failure(name)
+    ]
+    reason = f": {', '.join(speeds)}, and {devices.LEAST_SPEEDUP} is the least that counts" if speeds else ""
+    yield Finding("auto", f"uses {devices.working_device('auto')}{reason}")
 
 
 def _versions(names: tuple[str, ...]) -> dict[str, str]:

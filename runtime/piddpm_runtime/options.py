@@ -1,6 +1,5 @@
 """The choices that a user can make about a restoration."""
 
-import os
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from piddpm_runtime.errors import InputError
 from piddpm_runtime.inference.model import Model, is_shipped, load_model
 from piddpm_runtime.inference.whole_sampler import BuiltIn
 from piddpm_runtime.optics.camera import Camera
+from piddpm_runtime.parallel import usable_cores
 
 METHODS = ("pi-ddpm", "richardson-lucy", "wiener")
 PRESETS = ("live", "standard", "best")
@@ -149,8 +149,7 @@ class Options:
 
     @property
     def cores(self) -> int:
-        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.threads or allowed or 1
+        return self.threads or usable_cores()
 
     def _refuse_changes(self, built_in: BuiltIn) -> None:
         if self.save_draws:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import onnxruntime
 import pytest
 
@@ -14,8 +15,11 @@ from piddpm_runtime.inference.devices import DEVICES, working_device
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
-    """Sets up devices that each "work", "fall back", "crash" or "round". Returns the providers asked for."""
-    real, asked = onnxruntime.InferenceSession, []
+    """Sets up devices that each "work", or have a fault that is named below. Returns the providers asked for.
+
+    The clock is mocked too: a device that works is four times as fast as the CPU.
+    """
+    real, asked, clock = onnxruntime.InferenceSession, [], [0.0]
 
     def set_up(driver=True, **behaviours):
         by_provider = {DEVICES[name].provider: how for name, how in (behaviours | {"cpu": "work"}).items()}
@@ -29,11 +33,16 @@ def machine(monkeypatch, tmp_path):
             def get_providers(self):
                 return ["CPUExecutionProvider" if self.how == "fall back" else self.provider]
 
-            def run(self, *arguments):
-                if self.how == "crash":
+            def run(self, names, inputs):
+                height, width = inputs["state"].shape[2:]
+                if self.how == "crash" or (self.how == "small memory" and height > 100):
                     raise RuntimeError("no kernel image is\navailable")
-                return [output * (1.01 if self.how == "round" else 1) for output in super().run(*arguments)]
+                clock[0] += 4 if self.provider == DEVICES["cpu"].provider else {"crawl": 9, "tie": 3.9}.get(self.how, 1)
+                prediction, log_variance = super().run(names, inputs)
+                rounds = self.how == "round" or (self.how == "one shape" and height != width)
+                return [prediction * (1.01 if rounds else 1), log_variance * (np.nan if self.how == "nan" else 1)]
 
+        monkeypatch.setattr(devices, "perf_counter", lambda: clock[0])
         monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
         monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: list(by_provider))
         monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
@@ -42,10 +51,12 @@ def machine(monkeypatch, tmp_path):
         monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
         monkeypatch.setattr(doctor, "FRAME_SIDE", 32)
         devices.failure.cache_clear()
+        devices.speedup.cache_clear()
         return asked
 
     yield set_up
     devices.failure.cache_clear()
+    devices.speedup.cache_clear()
     model._cached.cache_clear()
 
 
@@ -57,7 +68,8 @@ def machine(monkeypatch, tmp_path):
         ({"cuda": "fall back", "directml": "work"}, "directml"),
         ({"cuda": "crash"}, "cpu"),
         ({"coreml": "work"}, "coreml"),
-        ({"coreml": "round"}, "cpu"),
+        *(({"coreml": how}, "cpu") for how in ("round", "one shape", "nan", "crawl", "tie", "small memory")),
+        ({"cuda": "crawl", "directml": "work"}, "directml"),
     ],
 )
 def test_auto_takes_the_best_device_that_really_works(machine, behaviours, best):
@@ -79,6 +91,18 @@ def test_a_named_device_that_fails_is_refused_with_its_cause(machine, how, cause
         working_device("gpu")
 
 
+def test_auto_tries_nothing_where_there_is_only_a_cpu(machine):
+    asked = machine(driver=False, cuda="work")
+    assert (working_device("auto"), asked) == ("cpu", [])
+
+
+def test_a_slow_device_can_be_named_and_the_doctor_says_why_auto_leaves_it(machine, piddpm):
+    machine(driver=False, coreml="crawl")
+    assert working_device("coreml") == "coreml"
+    done = piddpm("doctor")
+    assert done.status == 0 and "uses cpu: coreml runs the network 0.44 times as fast" in done.out
+
+
 def test_tensorrt_keeps_its_engines_and_cuda_keeps_full_precision(machine, tmp_path):
     asked = machine(tensorrt="work", cuda="work")
     assert working_device("tensorrt") == "tensorrt"
@@ -91,7 +115,9 @@ def test_the_doctor_times_each_device_that_works(machine, piddpm):
     done = piddpm("doctor")
     lines = dict(line.split(maxsplit=1) for line in done.out.splitlines())
     assert done.status == 0
-    assert "CUDAExecutionProvider" in lines["providers"] and lines["auto"] == "uses cuda"
+    assert "CUDAExecutionProvider" in lines["providers"] and lines["auto"].startswith(
+        "uses cuda: cuda runs the network 4 times"
+    )
     assert [name for name in DEVICES if " ms " in lines[name]] == ["cuda", "cpu"]
 
 

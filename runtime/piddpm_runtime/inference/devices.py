@@ -4,18 +4,23 @@ import os
 import shutil
 from functools import cache
 from pathlib import Path
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from platformdirs import user_cache_path
 
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.parallel import usable_cores
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read when onnxruntime is imported.
 import onnxruntime
 
 SHIPPED = Path(__file__).parents[1] / "models"
 TOLERANCE = 1e-3  # Of the largest output, between a device and the CPU.
+CHECKED_SHAPES = ((64, 64), (48, 80))  # Tiles vary, and a provider may go wrong only once the shape changes.
+TIMED_SHAPE, TIMED_RUNS = (256, 256), 3
+LEAST_SPEEDUP = 1.2  # So that a near tie does not change the device from run to run.
 
 
 class Device(NamedTuple):
@@ -39,15 +44,15 @@ DEVICES = {
     "cpu": Device("CPUExecutionProvider", {}, "Reinstall onnxruntime"),
 }
 # TensorRT is left out: it builds an engine, which can take minutes, whenever a tile's shape is new.
-AUTO = ("cuda", "directml", "coreml", "cpu")
+AUTO = ("cuda", "directml", "coreml")
 NOT_BUILT_IN = "this build of onnxruntime does not have it"
 NO_DRIVER = "there is no NVIDIA driver"
 
 
 def working_device(device: str) -> str:
-    """The device itself if it works, and for "auto" the best one that does."""
+    """The device itself if it works, and for "auto" the first that does and that is faster than the CPU."""
     if device == "auto":
-        return next(name for name in AUTO if not failure(name))
+        return next((name for name in AUTO if not failure(name) and speedup(name) >= LEAST_SPEEDUP), "cpu")
     if device not in DEVICES:
         raise InputError(f"The device {device!r} is not known. Give auto, {', '.join(DEVICES)}.")
     if cause := failure(device):
@@ -74,15 +79,24 @@ def failure(device: str) -> str | None:
     try:
         if nvidia:
             onnxruntime.preload_dlls()
-        contents = (SHIPPED / "standard.onnx").read_bytes()
-        session = open_session(contents, device, 1)
+        session = _trial_session(device, 1)
         if DEVICES[device].provider not in session.get_providers():
             return "its libraries did not load"
-        found, expected = _trial(session), _trial(open_session(contents, "cpu", 1))
+        pairs = zip(_outputs(session), _outputs(_trial_session("cpu", 1)), strict=True)
+        difference = np.max([np.abs(found - expected).max() / np.abs(expected).max() for found, expected in pairs])
     except Exception as error:  # onnxruntime's exceptions share no base class.
         return " ".join(str(error).split()).rstrip(".") or type(error).__name__
-    difference = np.abs(found - expected).max() / np.abs(expected).max()
     return None if difference <= TOLERANCE else f"its results differ from the CPU's by {difference:.1g}"
+
+
+@cache
+def speedup(device: str) -> float:
+    """How many times as fast as all the CPU's cores a working device runs the network. 0 if the tile is too much."""
+    try:
+        seconds = _seconds(_trial_session(device, 1))
+    except Exception:  # onnxruntime's exceptions share no base class.
+        return 0
+    return _seconds(_trial_session("cpu", usable_cores())) / seconds
 
 
 def open_session(contents: bytes, device: str, threads: int) -> onnxruntime.InferenceSession:
@@ -101,11 +115,27 @@ def open_session(contents: bytes, device: str, threads: int) -> onnxruntime.Infe
     return onnxruntime.InferenceSession(contents, options, providers, enable_fallback=False)
 
 
-def _trial(session: Any) -> np.ndarray:
-    """The network's prediction for a small random tile."""
+def _trial_session(device: str, threads: int) -> onnxruntime.InferenceSession:
+    return open_session((SHIPPED / "standard.onnx").read_bytes(), device, threads)
+
+
+def _outputs(session: Any) -> list[np.ndarray]:
+    return [output for shape in CHECKED_SHAPES for output in session.run(None, _random_tile(session, shape))]
+
+
+def _seconds(session: Any) -> float:
+    """The best of a few runs, after one in which the provider may compile for the shape."""
+    inputs, seconds = _random_tile(session, TIMED_SHAPE), []
+    for _ in range(1 + TIMED_RUNS):
+        start = perf_counter()
+        session.run(None, inputs)
+        seconds.append(perf_counter() - start)
+    return min(seconds[1:])
+
+
+def _random_tile(session: Any, shape: tuple[int, int]) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
-    inputs = {
-        item.name: rng.random([1, *(n if isinstance(n, int) else 64 for n in item.shape[1:])], np.float32)
+    return {
+        item.name: rng.random([1, *item.shape[1:2], *(shape if len(item.shape) == 4 else ())], np.float32)
         for item in session.get_inputs()
     }
-    return session.run(None, inputs)[0]
