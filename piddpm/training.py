@@ -10,11 +10,11 @@ import wandb
 import yaml
 from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
-from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_info
 
-from piddpm.callbacks import ImagePanels
+from piddpm.callbacks import ImagePanels, SaveOnTerminate
 from piddpm.data.datamodule import Micrographs
 from piddpm.modules import DDPM
 from piddpm_runtime.errors import InputError
@@ -82,6 +82,10 @@ class Training(LightningCLI):
             parser_kwargs={"prog": "piddpm"},
         )
 
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        summary = "Also log the validation pictures, which show your images, to W&B."
+        parser.add_argument("--upload_pictures", type=bool, default=False, help=summary)
+
     def before_instantiate_classes(self) -> None:
         config = self.config[self.subcommand]
         if config.ckpt_path and not Path(config.ckpt_path).is_file():
@@ -101,7 +105,8 @@ class Training(LightningCLI):
 
     def instantiate_trainer(self, **overrides: Any) -> Trainer:
         config = self.config_init[self.subcommand].trainer
-        config.callbacks = [*(config.callbacks or []), ImagePanels()]
+        panels = ImagePanels(self.folder / "pictures", self.config[self.subcommand].upload_pictures)
+        config.callbacks = [*(config.callbacks or []), panels, SaveOnTerminate(self.checkpoint)]
         if config.enable_checkpointing is not False and not any(isinstance(c, Checkpoint) for c in config.callbacks):
             every = min(CHECKPOINT_STEPS, max(config.max_steps, 1))
             config.callbacks.append(
@@ -132,4 +137,7 @@ class Training(LightningCLI):
         offline = os.environ.get("WANDB_MODE") in ("offline", "disabled") or not wandb.login(prompt=False, verify=False)
         if offline:
             rank_zero_info(f"W&B logs offline, in {self.folder}. To upload, use `wandb login` and `wandb sync`.")
-        return WandbLogger(self.folder.name, self.folder, project="piddpm", mode="offline" if offline else None)
+        # An account's settings can turn on the upload of the script, and of uncommitted changes around it.
+        return WandbLogger(
+            self.folder.name, self.folder, project="piddpm", mode="offline" if offline else None, save_code=False
+        )

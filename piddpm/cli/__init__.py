@@ -32,6 +32,11 @@ def parser() -> Parser:
     return top
 
 
+def _terminated(number: int, frame: object) -> NoReturn:
+    print("piddpm: terminated.", file=sys.stderr)
+    sys.exit(128 + number)
+
+
 def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     command = arguments[0] if arguments else None
@@ -41,6 +46,7 @@ def main(arguments: list[str] | None = None) -> int:
         if command in NEED_TORCH and not find_spec("lightning"):
             raise InputError(f"`piddpm {command}` needs PyTorch. In the project's folder, run: pip install '.[train]'")
         if command in TRAINING:
+            signal.signal(signal.SIGTERM, _terminated)  # Lightning would exit with 0.
             from piddpm.training import run
 
             run(arguments)

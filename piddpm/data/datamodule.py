@@ -1,5 +1,6 @@
 """The LightningDataModule."""
 
+import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import count
@@ -118,7 +119,8 @@ class Micrographs(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader:
         batches = Batches(self.examples(TRAIN, self.trainer.global_rank if self.trainer else 0), self.batch_size)
-        return DataLoader(batches, batch_size=None, sampler=_FromCurrentStep(self), num_workers=self.workers)
+        sampler = _FromCurrentStep(self)
+        return DataLoader(batches, None, sampler=sampler, num_workers=self.workers, worker_init_fn=_outlast_sigterm)
 
     def val_dataloader(self) -> DataLoader:
         return self._fixed(VALIDATION)
@@ -149,6 +151,11 @@ class _FromCurrentStep:
     def __iter__(self) -> Iterator[int]:
         trainer = self.data.trainer
         return count(trainer.global_step * trainer.accumulate_grad_batches if trainer else 0)
+
+
+def _outlast_sigterm(worker: int) -> None:
+    """A scheduler signals every process of a job, and a worker's death would end the run before it has saved."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def _part(files: list[File], training: bool) -> list[File]:

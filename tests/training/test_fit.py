@@ -49,7 +49,7 @@ def test_fit_export_and_restore_with_the_onnx_loop_matching_torch(piddpm, tmp_pa
     )
     assert "W&B logs offline" in done.stderr
     (folder,) = (tmp_path / "runs").iterdir()
-    assert list(folder.glob("wandb/offline-run-*/files/media/images/val/*.png"))
+    assert list(folder.glob("pictures/*.png"))
     assert {"train/physics", "val/psnr", "val/ms_ssim"} <= set(
         next(folder.glob("csv/*/metrics.csv")).read_text().split()[0].split(",")
     )
