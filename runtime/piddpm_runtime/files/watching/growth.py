@@ -10,6 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from piddpm_runtime.io.scene import Scene
 
@@ -28,7 +29,8 @@ class Contents(NamedTuple):
 
     @classmethod
     def of(cls, scenes: Sequence[Scene]) -> "Contents":
-        shapes, digest, runs = [list(scene.pixels.shape) for scene in scenes], hashlib.sha256(), []
+        shapes, digest = [list(scene.pixels.shape) for scene in scenes], hashlib.sha256()
+        runs: list[list[int]] = []
         for band in _bands(scenes, shapes):
             extent = list(_written(band)) if len(runs) < MOST_RUNS else []
             _add(digest, band, extent)
@@ -80,12 +82,12 @@ def _written(band: np.ndarray) -> Extent:
     return (rows, all_rows, columns) if unwritten >= width else ()  # A dim image often ends in a few true zeros.
 
 
-def _reach(values: np.ndarray) -> int:
+def _reach(values: ArrayLike) -> int:
     """The length without the zeros at the end."""
-    return len(np.trim_zeros(values, "b"))
+    return int(np.flatnonzero(values).max(initial=-1)) + 1
 
 
 def _add(digest: "hashlib._Hash", band: np.ndarray, extent: Sequence[int]) -> None:
     rows, all_rows, columns = extent or (len(band), 0, 0)
     for part in (band[:rows], band[rows:all_rows, :columns]):
-        digest.update(np.ascontiguousarray(part))
+        digest.update(np.ascontiguousarray(part).data)
