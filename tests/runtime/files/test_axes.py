@@ -67,7 +67,8 @@ def test_a_mixed_folder_keeps_each_files_channels_apart(piddpm, optics_flags, sc
     assert [read(f"out/{name}.ome.tif")[0] for name in ("plain", "colours")] == ["ZYX", "CYX"]
     np.testing.assert_allclose(read("out/colours.ome.tif")[1], [restore(c, scope) for c in colours], rtol=1e-5)
 
-    assert json.loads(piddpm("inspect", "in/colours.tif", "--axes", "ZYX", "--json").out)["axes"] == "CYX"
+    found = json.loads(piddpm("inspect", "in/colours.tif", "--axes", "ZYX", "--json").out)
+    assert found["axes"] == "CYX" and "read as CYX, not ZYX" in found["notes"][0]
     done = piddpm("simulate", "in/colours.tif", "-o", "made.tif", "--photons", 99, "--axes", "TYX", *optics_flags)
     assert "read as CYX, not TYX" in done.out and read("made.tif")[0] == "CYX"
 

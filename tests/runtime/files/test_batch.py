@@ -9,6 +9,8 @@ import pytest
 import tifffile
 from PIL import Image
 
+from piddpm_runtime import InputError
+from piddpm_runtime.engine.workers import Frame
 from piddpm_runtime.io import ome_tiff
 
 
@@ -77,12 +79,19 @@ def test_bad_input_gets_one_line_and_writes_nothing(refused, folder, arguments, 
     assert cause in refused("restore", *arguments.split())
 
 
-def test_a_nan_in_a_late_frame_leaves_nothing(refused, rng):
-    series = rng.random((30, 20, 20), np.float32)
-    series[28, 3, 3] = np.nan
-    tifffile.imwrite("in.tif", series)
-    for output in ("out/deep/result.tif", "result.zarr"):
-        assert "NaN" in refused("restore", "in.tif", "-o", output, "--axes", "TYX", "--uncertainty")
+@pytest.mark.parametrize("dtype", ["float32", "uint16"])
+@pytest.mark.parametrize("output", ["out/deep/result.tif", "result.zarr"])
+def test_a_fault_in_a_late_frame_leaves_nothing(refused, rng, monkeypatch, output, dtype):
+    store = Frame.store
+
+    def failing(frame, *arguments):
+        if frame.source.index == (28,):
+            raise InputError("a plane is damaged.")
+        store(frame, *arguments)
+
+    monkeypatch.setattr(Frame, "store", failing)
+    tifffile.imwrite("in.tif", rng.random((30, 20, 20), np.float32))
+    assert "damaged" in refused("restore", "in.tif", "-o", output, "--axes=TYX", "--uncertainty", "--dtype", dtype)
 
 
 def test_a_full_disk_leaves_the_earlier_result_whole(piddpm, refused, folder, monkeypatch):

@@ -80,7 +80,7 @@ def test_images_without_a_reader_are_named_in_one_line_and_notes_are_not(restore
     for name in (*unknown, "notes.txt", "optics.yaml", "table.csv", ".hidden.oir", "Thumbs.db"):
         Path("in/day", name).write_bytes(bytes(90))
     done, results = restore()
-    (line,) = done.out.splitlines()[2:]
+    (line,) = (line for line in done.out.splitlines() if "Left out" in line)
     assert (done.status, done.err, len(results)) == (0, "", 2)
     assert line.count("day") == len(unknown) and all(name in line for name in unknown)
 
@@ -88,7 +88,7 @@ def test_images_without_a_reader_are_named_in_one_line_and_notes_are_not(restore
 def test_many_of_them_are_counted_and_each_format_is_shown(restore):
     for name in (*(f"{number}.oir" for number in range(300)), "zebra.vsi"):
         Path("in", name).touch()
-    (line,) = restore()[0].out.splitlines()[2:]
+    (line,) = (line for line in restore()[0].out.splitlines() if ".oir" in line)
     assert "zebra.vsi" in line and "300 .oir" in line and len(line) < 400
 
 

@@ -85,11 +85,12 @@ def test_positions_share_a_channels_scale(piddpm, filaments):
 def test_nan_is_stored_as_a_recorded_value_that_no_count_has(piddpm, rng, suffix):
     pixels = rng.poisson(2, (40, 40)).astype(np.float32)
     pixels[5:9, 7] = np.nan
-    ome_tiff.write(Path("in.tif"), [Scene(pixels, "YX", (Channel(instrument="transmitted light"),))])
+    ome_tiff.write(Path("in.tif"), [Scene(pixels, "YX", (Channel(),))])
+    piddpm("restore", "in.tif", "-o", "float.tif")
     assert "stored as 0" in piddpm("restore", "in.tif", "-o", f"out.{suffix}", "--dtype=uint16").out
     stored, counts, (scaling,) = read(f"out.{suffix}")
     np.testing.assert_array_equal(stored == scaling["missing"], np.isnan(pixels))
-    np.testing.assert_array_equal(counts, pixels)
+    np.testing.assert_allclose(counts, tifffile.imread("float.tif"), rtol=0, atol=0.501)
 
 
 def test_an_image_that_rounding_would_flatten_is_pointed_out(piddpm, filaments):
