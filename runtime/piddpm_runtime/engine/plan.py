@@ -9,6 +9,7 @@ import numpy as np
 from piddpm_runtime.arrays import single, surely
 from piddpm_runtime.engine.layout import Layout, Optics, kernel_for, optics_to_use, widened_kernel
 from piddpm_runtime.engine.methods import Layers, Method, method_for
+from piddpm_runtime.engine.methods.stacks import Solved
 from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.optics.band import FACTORS
 from piddpm_runtime.optics.binning import repeated
@@ -20,7 +21,7 @@ from piddpm_runtime.optics.signal import side_around
 from piddpm_runtime.stacks.blur import is_hazy
 from piddpm_runtime.stacks.brightness import brightness_factor
 from piddpm_runtime.stacks.flicker import patch_means, slice_gains
-from piddpm_runtime.stacks.missing import inpaint_stack, taken_slices
+from piddpm_runtime.stacks.missing import imputed, inpaint_stack, taken_slices
 from piddpm_runtime.tiling import Region, Tile
 
 SAMPLE_SIDE, STACK_SAMPLE_SIDE = 128, 64
@@ -64,7 +65,12 @@ class Plan:
     """
 
     def __init__(
-        self, survey: Survey, optics: Optics, slices: int | None = None, estimated: bool = False, sharpened: bool = False
+        self,
+        survey: Survey,
+        optics: Optics,
+        slices: int | None = None,
+        estimated: bool = False,
+        sharpened: bool = False,
     ) -> None:
         self.options, self.calibration = survey.options, survey.calibration
         if self.options.built_in:
@@ -149,7 +155,9 @@ class Plan:
             return 0.0
         if isinstance(self.optics, Microscope) and self.optics.modality == "confocal" and spill < UNDERSAMPLED:
             return 0.0  # A scanner does not gather the light between its pixels, so a real spot may be just one.
-        return spill**2 if self.estimated else spill
+        if self.estimated:  # Only an image that shows where its band ends is surely not undersampled.
+            return min(spill**2, UNDERSAMPLED) if self.optics.cutoff < 0.5 else 0.0  # type: ignore[union-attr]
+        return spill
 
     def _gaps(self, counts: np.ndarray) -> Gaps | None:
         found = find_gaps(counts if self.layout.slices else counts[None]) if self.survey.has_gaps else None
@@ -161,7 +169,10 @@ class Plan:
         """Blank slices at either end are left out, as if they had not been saved."""
         taken = taken_slices(gaps.missing) if gaps else slice(0, len(counts))
         method, factor = self._for_depth(taken.stop - taken.start)
-        layers = method(counts[taken], window, threads)
+        stack = counts[taken]
+        if gaps and gaps.missing[taken].any() and isinstance(method, Solved):
+            stack = imputed(stack, gaps.missing[taken], method.solver, threads, method.pause)
+        layers = method(stack, window, threads)
         if gaps:
             # Haze is gathered back into its objects, so a clipped count is only a lower bound.
             for layer in map(layers.__getitem__, self.options.objects):

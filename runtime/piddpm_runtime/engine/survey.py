@@ -80,8 +80,8 @@ class Survey:
 
     @property
     def background(self) -> float:
-        """The level of the darkest place."""
-        return float(self.sweep.background if self.sweep.background < LAST else self.calibration.floor)
+        """The level of the darkest place. Noise lowers the floor, and haze raises the mean of a wide square."""
+        return float(min(self.sweep.background, self.calibration.floor + self.calibration.floor_variance**0.5 / 2))
 
     @property
     def brightest(self) -> float:

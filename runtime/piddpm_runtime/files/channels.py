@@ -13,14 +13,13 @@ from piddpm_runtime.files.given import Given, flag_for
 from piddpm_runtime.files.psf_files import read_psf
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.notes import Remark
-from piddpm_runtime.optics.blind import Spectrum
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.optics.defects import spill_of
 from piddpm_runtime.optics.microscope import AIR, GLYCEROL, OIL, WATER, Microscope
 from piddpm_runtime.options import Options
 
 MEDIA = {AIR: "air", WATER: "water", GLYCEROL: "glycerol", OIL: "oil"}
-UNKNOWN_SPILL = 0.15  # Before the blur is known, only a pixel that stands all but alone is a defect.
+UNKNOWN_SPILL = 0.04  # Before the blur is known, only a pixel that stands all but alone is a defect.
 NEEDED = ("na", "emission_nm", "pixel_um")
 USUAL = {"na": (0.1, 1.5), "emission_nm": (420, 720), "pixel_um": (0.002, 20)}  # Bounds on what is missing.
 
@@ -162,9 +161,7 @@ class ChannelOptics:
             advice = f" To use the true optics, give {', '.join(map(flag_for, self.missing))}."
             return self._estimate(survey, *self._cutoff_bounds(), advice)
         scope = self.microscope()
-        # Defects also look like detail, but are worth looking for only once a glance has raised a doubt.
-        if doubt := _contradiction(survey.glance, scope):
-            doubt = _contradiction(survey.without_defects(spill_of(kernel_for(scope)) ** 2).spectrum, scope)
+        doubt = _contradiction(survey, scope)
         self.notes += [doubt] if doubt else []
         self.too_wide = doubt == TOO_SHARP
         # Sharpening by a blur that cannot be there would ring. What the user typed is still obeyed.
@@ -202,9 +199,16 @@ class ChannelOptics:
         return 2e3 * na[0] * pixel[0] / emission[1], 2e3 * na[1] * pixel[1] / emission[0]
 
 
-def _contradiction(spectrum: Spectrum, scope: Microscope) -> str | None:
+def _contradiction(survey: Survey, scope: Microscope) -> str | None:
     """The line that says how an image disagrees with its optics, if it does."""
-    if spectrum.is_sharper_than(scope):
+    if not (survey.glance.is_sharper_than(scope) or survey.glance.is_blurrier_than(scope)):
+        return None
+    # Defects look like fine detail. But if little is left without them, they may be the spots of a sharper image.
+    spill = spill_of(kernel_for(scope))
+    surely_real, spectrum = (survey.without_defects(each).spectrum for each in (spill**2, spill))
+    if surely_real.is_sharper_than(scope) and (
+        spectrum.is_sharper_than(scope) or spectrum.signal < surely_real.signal / 2
+    ):
         return TOO_SHARP
     if not spectrum.is_blurrier_than(scope):
         return None

@@ -35,7 +35,7 @@ class PreparedChannel:
         self.hot_pixels, notes = findings.hot_pixels, self.optics.notes
         notes += findings.notes
         if findings.hot_pixels:
-            notes.append(f"Removed {findings.hot_pixels} hot pixel(s) or cosmic-ray hit(s) from single planes.")
+            notes.append(f"Removed {findings.hot_pixels} hot or dead pixel(s), or cosmic-ray hits, from single planes.")
         if self.plan and findings.sample and not self.section and not self.plan.sharpened:
             notes += failed_fit(self.plan, findings.sample)
 
@@ -90,7 +90,7 @@ def _notes_on(plan: Plan) -> list[str]:
     if sweep.saturated:
         notes.append(f"{_percent(sweep.saturated / sweep.pixels)} of the pixels are saturated, and cannot be restored.")
     if count := plan.defects.fixed.shape[1]:
-        notes.append(f"Removed {count} hot or warm pixel(s), which read high in every plane.")
+        notes.append(f"Removed {count} hot, warm or dead pixel(s), which are wrong in every plane.")
     if plan.band_step:
         wider = f"The image has detail past the stated cutoff, which was taken to be {plan.band_factor - 1:.0%} higher."
         notes.append(Remark(wider))

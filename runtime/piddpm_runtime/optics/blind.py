@@ -63,6 +63,11 @@ class Spectrum:
         belief = np.exp(score - score.max()).cumsum()
         return generic_microscope(float(CUTOFFS[np.searchsorted(belief, CAUTION * belief[-1])]))
 
+    @property
+    def signal(self) -> float:
+        """The power above the noise's, in the band that nearly every microscope passes."""
+        return float(np.mean(self.power[(FREQUENCIES > 0.05) & (FREQUENCIES < 0.12)]) - self._noise)
+
     def is_sharper_than(self, scope: Microscope) -> bool:
         """Whether there is plainly detail at frequencies that the microscope cannot pass."""
         limit = scope.cutoff * (1.5 if scope.modality == "confocal" else 1.05)

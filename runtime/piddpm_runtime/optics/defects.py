@@ -1,4 +1,4 @@
-"""Light that did not come through the optics: hot and warm pixels, small clusters of them, and cosmic rays.
+"""Light that did not come through the optics: hot, warm and dead pixels, small clusters of them, and cosmic rays.
 
 They are told from real spots by being sharper than the image of a point can be. All of it can be traced.
 """
@@ -13,7 +13,7 @@ from piddpm_runtime.arrays import Array, surely
 from piddpm_runtime.optics.calibration import Calibration
 from piddpm_runtime.optics.neighbours import around, cross, extended, grown, mean_of, places_of
 
-HOT_SIGMAS, ROUGH_SIGMAS = 6, 3
+HOT_SIGMAS = 6
 MOST_DEFECTS = 0.01  # Of the pixels. More are the image's own grain.
 UNDERSAMPLED = 0.3  # A spill below which a real spot is little more than one pixel.
 CLUSTER_REACH = 2  # Pixels from one that is surely a defect.
@@ -68,51 +68,69 @@ def hot_pixels(image: np.ndarray, spill: float, calibration: Calibration) -> np.
         return mask
     places = places_of(mask)
     value, near, far = image[places], cross(image, places, 1), cross(image, places, 2)
-    base = reduce(np.minimum, near + far)
-    lone = _is_lone(value, near, base if spill < UNDERSAMPLED else mean_of(far), spill, calibration)
-    lone &= value - mean_of(near) > ROUGH_SIGMAS * _roughness(near, far)
-    mask[places] = mask[places] & (lone | _is_cliff(value, near, base, spill, calibration))
-    if surely(~mask.any()):
-        return mask
-    return _with_clusters(image, mask, calibration) & (np.count_nonzero(mask) < MOST_DEFECTS * image.size + 100)
+    base, lone = reduce(np.minimum, near + far), mask[places] & _is_lone(value, near, far, spill, calibration)
+    clustered = _is_paired(value, near, far, spill, calibration) | _is_cliff(value, near, far, base, spill, calibration)
+    hot = (lone & (value > near[0])) | (mask[places] & clustered)
+    cold = np.zeros_like(mask)
+    mask[places], cold[places] = hot, lone & ~hot & (spill > UNDERSAMPLED)
+    rare = np.count_nonzero(hot | lone) < MOST_DEFECTS * image.size + 100
+    return (cold if surely(~hot.any()) else cold | _with_clusters(image, mask, calibration)) & rare
 
 
 def _steep(image: np.ndarray, calibration: Calibration) -> np.ndarray:
-    """A cheap first pass: a defect stands well above the pixel to its right or the one below it."""
+    """A cheap first pass: a defect differs much from the lower of the pixels to its right and below it."""
     # Its arrays are reused, because making one costs as much as filling it.
     drop = np.concat([image[:, 1:], image[:, -2:][:, :1]], axis=1)
     limit = np.concat([image[1:], image[-2:][:1]], axis=0)
     np.minimum(drop, limit, out=drop)
+    np.add(image, drop, out=limit)
     np.subtract(image, drop, out=drop)
-    np.subtract(image, calibration.floor, out=limit)
-    np.maximum(limit, 0, out=limit)
-    limit *= 0.8 * HOT_SIGMAS**2 * calibration.gain
-    limit += 0.8 * HOT_SIGMAS**2 * calibration.floor_variance
-    drop *= drop * np.sign(drop)
+    limit *= 0.4 * HOT_SIGMAS**2 * calibration.gain
+    limit += 0.8 * HOT_SIGMAS**2 * (calibration.floor_variance - calibration.gain * calibration.floor)
+    drop *= drop
     return drop > limit
 
 
-def _is_lone(value: Array, near: list[Array], base: Array, spill: float, calibration: Calibration) -> Array:
-    """One pixel stands out, and the four beside it plainly lack the light that a spot would spill on them."""
-    beside = mean_of(near)
-    spilt, due = beside - base, spill * (value - base)
-    stands_out = value - beside > HOT_SIGMAS * calibration.sigma(value - calibration.floor)
-    return stands_out & (spilt < due / 4) & (due - spilt > 3 * calibration.sigma(beside - calibration.floor))
+def _is_lone(value: Array, near: list[Array], far: list[Array], spill: float, calibration: Calibration) -> Array:
+    """One pixel stands above or below all four beside it, and by far more than they differ among themselves."""
+    beside, sums = mean_of(near), [near[0] + near[1], near[2] + near[3], far[0] + far[1], far[2] + far[3]]
+    extreme = (value > reduce(np.maximum, near)) | (value < reduce(np.minimum, near))
+    # In a processed image that grain is far more than the noise. Around a photon on a black ground there is none.
+    grain = reduce(np.maximum, sums) - reduce(np.minimum, sums)
+    base = reduce(np.minimum, near + far) if spill < UNDERSAMPLED else mean_of(far)
+    stands_out = extreme & (np.abs(value - beside) > grain) & (grain > 0)
+    return stands_out & _lacks_spill(value, beside, base, spill, calibration, HOT_SIGMAS)
 
 
-def _roughness(near: list[Array], far: list[Array]) -> Array:
-    """How far the pixels around differ from a slope. In a processed image that is far more than its noise."""
-    sums = [near[0] + near[1], near[2] + near[3], far[0] + far[1], far[2] + far[3]]
-    return (reduce(np.maximum, sums) - reduce(np.minimum, sums)) / 3
+def _is_paired(value: Array, near: list[Array], far: list[Array], spill: float, calibration: Calibration) -> Array:
+    """The same along one axis, as for either of two hot pixels that touch."""
+    base, lowest = mean_of(far), reduce(np.minimum, far)
+    beside = np.minimum(near[0] + near[1], near[2] + near[3]) / 2
+    grain = np.maximum(reduce(np.maximum, far), beside) - np.minimum(lowest, beside)
+    stands_out = (value - beside > 3 * grain) & (grain > 0) & (spill > UNDERSAMPLED)
+    return stands_out & _lacks_spill(value, beside, base, spill, calibration, HOT_SIGMAS + 1)
 
 
-def _is_cliff(value: Array, near: list[Array], base: Array, spill: float, calibration: Calibration) -> Array:
+def _lacks_spill(
+    value: Array, beside: Array, base: Array, spill: float, calibration: Calibration, sigmas: float
+) -> Array:
+    """Whether a pixel differs from those beside it, and they plainly lack the light that a spot would spill."""
+    sign = np.sign(value - beside)  # The optics blur a dark spot as they do a bright one.
+    spilt, due = sign * (beside - base), sign * spill * (value - base)
+    differs = np.abs(value - beside) > sigmas * calibration.sigma((value + beside) / 2 - calibration.floor)
+    return differs & (spilt < due / 4) & (due - spilt > 3 * calibration.sigma(beside - calibration.floor))
+
+
+def _is_cliff(
+    value: Array, near: list[Array], far: list[Array], base: Array, spill: float, calibration: Calibration
+) -> Array:
     """A pixel is about the highest around, yet falls to the background in one step, as at a cluster's edge."""
     lowest, highest = reduce(np.minimum, near), reduce(np.maximum, near)
+    narrow = value - mean_of(far) > 0.35 * (value - base)
     # Fine texture on a bright ground falls as steeply, so a part of the ground counts as light that may be spilt.
     base = base - 0.2 * np.maximum(base - calibration.floor, 0)
     spilt = lowest - base + 3 * calibration.sigma(lowest - calibration.floor)
-    return (value - base > 0.8 * (highest - base)) & (spilt < 0.4 * spill**2 * (value - base))
+    return narrow & (value - base > 0.8 * (highest - base)) & (spilt < 0.4 * spill**2 * (value - base))
 
 
 def _with_clusters(image: np.ndarray, sure: np.ndarray, calibration: Calibration) -> np.ndarray:

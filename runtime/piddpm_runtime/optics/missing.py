@@ -12,6 +12,7 @@ from piddpm_runtime.optics.calibration import block_means
 from piddpm_runtime.optics.neighbours import around, extended, grown, over_squares
 
 PATCH = 5  # The side of a square of equal pixels that noise does not make by chance.
+RUN = 15  # The same for a line of a value that also fills a patch.
 PLATEAU = 3  # The same at a plane's highest value. A smaller peak that touches it is data, or a hot pixel.
 MOST_TIES = 0.4  # Around padding, the share of pixels that equal the next. Counts of 0.7 photons reach it.
 PLANE = (-2, -1)
@@ -67,14 +68,30 @@ def _patches(planes: np.ndarray, known: np.ndarray) -> np.ndarray:
     cores = extended(over_squares(np.bitwise_and, cells, PATCH - 1), PATCH // 2) & ~known
     level = around(np.maximum, np.where(cores, planes, -LAST), PATCH // 2 + 1)
     patches = planes == level
+    patches = patches | _lines(planes == level.max(axis=PLANE, keepdims=True))
     rim, border = (grown(patches, reach) & ~patches & ~known for reach in (1, 3))
-    level = around(np.maximum, level, 1)
-    fading = rim & (np.abs(planes - level) < np.abs(around(np.maximum, planes, 3) - level) / 4)
+    level = around(np.maximum, np.where(patches, planes, -LAST), 1)
+    step = np.where(rim, np.abs(planes - level), LAST)
+    least = step.min(axis=PLANE, keepdims=True)  # One count or photon, if the background fades.
+    fading = rim & ((step < np.abs(around(np.maximum, planes, 3) - level) / 4) | (step < 1.001 * least))
     tied, fading, rim, border = (
         mask.sum(axis=PLANE, keepdims=True) for mask in (border[..., 1:] & ties, fading, rim, border)
     )
     # Photons that lie alone on a black ground are all rim.
     return patches & (tied < MOST_TIES * border) & (2 * fading < rim) & (2 * rim < border)
+
+
+def _lines(equal: np.ndarray) -> np.ndarray:
+    """Long runs along either axis, such as the thin end of a wedge."""
+    return _runs(equal) | _runs(equal.mT).mT
+
+
+def _runs(equal: np.ndarray) -> np.ndarray:
+    for combine in (np.bitwise_and, np.bitwise_or):
+        equal = np.concat([equal[..., :1]] * (RUN // 2) + [equal] + [equal[..., -1:]] * (RUN // 2), axis=-1)
+        for step in (1, 2, 4, RUN - 8):
+            equal = combine(equal[..., step:], equal[..., :-step])
+    return equal
 
 
 def _stray_zeros(planes: np.ndarray, missing: np.ndarray) -> np.ndarray:

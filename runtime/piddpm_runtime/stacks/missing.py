@@ -1,9 +1,16 @@
 """Stand-ins for the voxels of a stack that hold no measurement."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from piddpm_runtime.optics.inpainting import inpaint
+from piddpm_runtime.optics.neighbours import around, grown
 from piddpm_runtime.stacks.blur import FEWEST_SLICES
+from piddpm_runtime.stacks.solver import StackSolver
+
+LONGEST_BRIDGE = 4  # Steps along z.
+ROUNDS, ITERATIONS = 3, 4
 
 
 def taken_slices(missing: np.ndarray) -> slice:
@@ -14,10 +21,29 @@ def taken_slices(missing: np.ndarray) -> slice:
 
 
 def inpaint_stack(stack: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """A copy in which masked voxels continue their slice, and a wholly masked slice lies between its neighbours."""
-    filled, blank = inpaint(stack, mask), mask.all(axis=(1, 2))
+    """A copy in which masked voxels continue their slice, or lie between the slices around if those are nearer."""
+    filled, wide, blank = inpaint(stack, mask), around(np.bitwise_and, mask, 1), mask.all(axis=(1, 2))
+    if blank.all() or not wide.any():
+        return filled
     taken = np.flatnonzero(~blank)
-    for z in np.flatnonzero(blank) if taken.size else ():
-        weights = np.array([np.interp(z, taken, taken == each) for each in taken], np.float32)
-        filled[z] = np.tensordot(weights[weights > 0], filled[taken[weights > 0]], 1)
+    filled[blank] = filled[taken[np.abs(np.flatnonzero(blank)[:, None] - taken).argmin(axis=1)]]
+
+    count = len(stack)
+    slices = np.arange(count, dtype=np.int16)[:, None, None]
+    below = np.maximum.accumulate(np.where(mask, -count, slices), axis=0)
+    above = np.minimum.accumulate(np.where(mask, 2 * count, slices)[::-1], axis=0)[::-1]
+    near = (above - below <= LONGEST_BRIDGE) | blank[:, None, None]
+    z, y, x = np.nonzero(grown(wide) & near & (below >= 0) & (above < count))
+    below, above = below[z, y, x], above[z, y, x]
+    filled[z, y, x] = ((above - z) * stack[below, y, x] + (z - below) * stack[above, y, x]) / (above - below)
     return filled
+
+
+def imputed(
+    stack: np.ndarray, mask: np.ndarray, solver: StackSolver, threads: int, pause: Callable[[], None]
+) -> np.ndarray:
+    """A copy in which the masked voxels show what the rest of the stack predicts there."""
+    for _ in range(ROUNDS):
+        predicted = solver.blur(solver(stack, ITERATIONS, threads, pause).sparse)
+        stack = np.where(mask, predicted + inpaint_stack(stack - predicted, mask), stack)
+    return stack

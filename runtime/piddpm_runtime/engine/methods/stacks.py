@@ -15,13 +15,16 @@ from piddpm_runtime.stacks.solver import StackSolver
 from piddpm_runtime.tiling import Region
 
 STRAY_SHARE = 0.08  # Of the objects' light, by which the background is unsure. Set on validation stacks.
+# Of the brightest light. The ring matrices undershoot a little, and Richardson-Lucy diverges where that reaches zero.
+LEAST_BACKGROUND = 0.02
 JITTER = 0.014  # Of a real widefield, whose haze magnifies it. Simulated stacks have none.
 
 
 class RichardsonLucy(Iterated):
     def __init__(self, survey: Survey, psf: np.ndarray, layout: Layout, estimated: bool) -> None:
         super().__init__(survey, psf, layout, estimated)
-        self.offset = np.float32(survey.no_light)  # A stack's darkest place still holds haze.
+        floor = survey.calibration.floor  # A stack's darkest place still holds haze.
+        self.offset = np.float32(min(survey.no_light, floor - LEAST_BACKGROUND * (survey.brightest - floor)))
         self.blur = StackBlur(ring_transfer(psf), layout.slices or 1)
 
     def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
