@@ -1,6 +1,7 @@
 """How much of the object is left at each diffusion time."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -31,4 +32,9 @@ class Schedule:
         """The `steps + 1` values of ᾱ that a reverse loop visits, ending at 1."""
         if not 1 <= steps <= self.timesteps:
             raise InputError(f"This model takes 1 to {self.timesteps} steps, not {steps}.")
-        return self.alpha_bar(np.linspace(self.timesteps, 0, steps + 1).round()).tolist()
+        return list(_levels(self, steps))
+
+
+@lru_cache(maxsize=16)
+def _levels(schedule: Schedule, steps: int) -> tuple[float, ...]:
+    return tuple(schedule.alpha_bar(np.linspace(schedule.timesteps, 0, steps + 1).round()).tolist())

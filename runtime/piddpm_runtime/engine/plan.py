@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from piddpm_runtime.arrays import single, surely
+from piddpm_runtime.arrays import Array, single, surely
 from piddpm_runtime.engine.layout import Layout, Optics, kernel_for, optics_to_use, widened_kernel
 from piddpm_runtime.engine.methods import Layers, Method, method_for
 from piddpm_runtime.engine.methods.stacks import Solved
@@ -24,7 +24,7 @@ from piddpm_runtime.stacks.flicker import patch_means, slice_gains
 from piddpm_runtime.stacks.missing import imputed, inpaint_stack, taken_slices
 from piddpm_runtime.tiling import Region, Tile
 
-SAMPLE_SIDE, STACK_SAMPLE_SIDE = 128, 64
+SAMPLE_SIDE, STACK_SAMPLE_SIDE = 96, 64
 
 
 class Usable(NamedTuple):
@@ -49,7 +49,7 @@ class Findings:
     """What restoring some tiles has shown. Those of different tiles add up."""
 
     notes: tuple[str, ...] = ()
-    hot_pixels: int = 0  # Without those that read high in every plane.
+    hot_pixels: Array = 0  # Without those that read high in every plane.
     sample: Sample | None = None
 
     def __add__(self, other: "Findings") -> "Findings":
@@ -210,8 +210,10 @@ class Plan:
         if not all(side.start <= place < side.stop for side, place in zip(tile.core[-2:], centre, strict=True)):
             return None
         starts, side = [s.start for s in tile.window[-2:]], STACK_SAMPLE_SIDE if self.layout.slices else SAMPLE_SIDE
-        part = tuple(side_around(c - s, n, side) for c, s, n in zip(centre, starts, counts.shape[-2:], strict=True))
-        fine = Tile(part, part).upscaled(self.options.upscale).core
+        part: Any = tuple(
+            side_around(c - s, n, side) for c, s, n in zip(centre, starts, counts.shape[-2:], strict=True)
+        )
+        fine: Any = Tile(part, part).upscaled(self.options.upscale).core
         return Sample(counts[..., *part].copy(), result[..., *fine].copy(), inpainted[..., *part].copy())
 
     def _on_result_grid(self, values: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ class Survey:
         defects = replace(self.defects, spill=spill)
         if spill and (totals := self.sweep.totals):
             # Leaving out each pixel's highest value leaves out the cosmic rays. A mean of few planes would be noisy.
-            others = np.asarray(totals.count, np.float32) - 1
+            others = np.asarray(totals.planes, np.float32) - 1
             scarce = others < max(others.max() / 2, 2)
             mean = np.where(scarce, np.float32("nan"), (totals.sum - totals.highest) / np.maximum(others, 1))
             if not scarce.all():

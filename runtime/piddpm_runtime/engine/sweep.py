@@ -37,7 +37,7 @@ class Totals(NamedTuple):
 
     sum: np.ndarray
     highest: np.ndarray
-    count: np.ndarray | int
+    planes: np.ndarray | int
 
 
 class Piece(NamedTuple):
@@ -54,8 +54,8 @@ class Sweep:
     levels: NoiseLevels
     excerpts: tuple[Excerpt, ...]
     pixels: int
-    missing: int
-    saturated: int
+    missing: Array  # Counts of pixels.
+    saturated: Array
     totals: Totals | None
 
     @classmethod
@@ -75,7 +75,7 @@ class Sweep:
     @classmethod
     def of_piece(cls, pixels: np.ndarray, piece: Piece, totalled: bool = False) -> Self:
         """From a piece's pixels, (N, Y, X). For one plane, it can be traced."""
-        counts, missing, saturated = single(pixels), 0, 0
+        counts, missing, saturated = single(pixels), np.intp(0), np.intp(0)
         if gaps := find_gaps(counts):
             counts, (missing, saturated) = np.where(gaps.either, np.float32("nan"), counts), map(np.count_nonzero, gaps)
         means = block_means(counts)
@@ -96,7 +96,7 @@ class Sweep:
             self.pixels + other.pixels,
             self.missing + other.missing,
             self.saturated + other.saturated,
-            Totals(first.sum + second.sum, np.maximum(first.highest, second.highest), first.count + second.count)
+            Totals(first.sum + second.sum, np.maximum(first.highest, second.highest), first.planes + second.planes)
             if first and second
             else None,
         )

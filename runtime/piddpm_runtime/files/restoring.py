@@ -85,13 +85,17 @@ def restore_file(
         fingerprint = provenance["fingerprint"]
         orphans = _orphans(result, fingerprint, request)
         _refuse_others(result, fingerprint, orphans, request)
-        blanks = [
-            result_scene(scene, channels, request, provenance | (origin if origin and scene is scenes[0] else {}))
-            for scene, channels in zip(scenes, prepared, strict=True)
-        ]
+
+        def described() -> list[Scene]:
+            return [
+                result_scene(scene, channels, request, provenance | (origin if origin and not number else {}))
+                for number, (scene, channels) in enumerate(zip(scenes, prepared, strict=True))
+            ]
+
+        blanks = described()
         total = sum(prod(blank.pixels.shape) for blank in blanks) / request.options.upscale**2
         job = f"{fingerprint[:16]}{request.options.tile}v{__version__.replace('.', '')}"
-        files = ResultFiles(result, blanks, _chunks(scenes, prepared, request.options), job, request.options)
+        files = ResultFiles(result, blanks, _chunks(scenes, prepared, request.options), job, request.options, described)
         if cluster:
             how = request.axes, "z_step_um" in request.given
             scenes = [

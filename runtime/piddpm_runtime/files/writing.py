@@ -35,6 +35,7 @@ class ResultFiles:
         chunks: For a store, each scene's chunk size in Y and X.
         job: An unfinished store is resumed only by the same job.
         options: They say which layers there are.
+        finished: Gives the blanks again, with what restoring has added to their records.
     """
 
     result: Path
@@ -42,6 +43,7 @@ class ResultFiles:
     chunks: Sequence[Sequence[int]]
     job: str
     options: Options
+    finished: ome_tiff.Finished
 
     @contextmanager
     def as_float32(self) -> Iterator[Arrays]:
@@ -104,12 +106,15 @@ class ResultFiles:
     def _create(
         self, layer: str, scalings: Mapping[ChannelKey, Scaling] | None = None
     ) -> AbstractContextManager[list[Any]]:
-        path, scenes = layer_path(self.result, layer), [_described(blank, layer, scalings) for blank in self.blanks]
+        def finished() -> list[Scene]:
+            return [_described(blank, layer, scalings) for blank in self.finished()]
+
+        path = layer_path(self.result, layer)
         if not is_store(path):
-            return ome_tiff.create(path, scenes)
+            return ome_tiff.create(path, finished(), finished)
         from piddpm_runtime.io import ome_zarr
 
-        return ome_zarr.create(path, scenes, self.chunks, self.job, self.options.cores)
+        return ome_zarr.create(path, finished(), self.chunks, self.job, self.options.cores, finished)
 
     def _scratch(self, layer: str) -> AbstractContextManager[list[Any]]:
         path, scenes = layer_path(self.result, layer), [_described(blank, layer, None) for blank in self.blanks]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -35,6 +35,8 @@ MODES = {  # The schema has no word for Airyscan or aperture correlation.
 }
 CLASSIC_BYTES = 2**32 - 2**26  # Larger files are BigTIFF.
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+Finished = Callable[[], Sequence[Scene]]  # The scenes again, with the records that they have once they are filled.
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,11 @@ class Stored:
 
 
 @contextmanager
-def create(path: Path, scenes: Sequence[Scene]) -> Iterator[list[Stored]]:
+def create(path: Path, scenes: Sequence[Scene], finished: Finished | None = None) -> Iterator[list[Stored]]:
     """Yield an array to fill for each scene. The file appears at `path` only if the block succeeds."""
     layouts = [(scene.pixels.shape, scene.pixels.dtype) for scene in scenes]
     size = sum(prod(shape[:-2]) * (prod(shape[-2:]) * dtype.itemsize + 512) for shape, dtype in layouts)
+    description = ome_xml(scenes)
     with atomic(path) as partial, partial.open("w+b") as file:
         starts: list[int] = []
         with tifffile.TiffWriter(file, bigtiff=size > CLASSIC_BYTES, ome=False, shaped=False) as tiff:
@@ -87,7 +90,7 @@ def create(path: Path, scenes: Sequence[Scene]) -> Iterator[list[Stored]]:
                     shape=(prod(shape[:-2]), *shape[-2:]),
                     dtype=dtype,
                     photometric="minisblack",
-                    description=None if starts else ome_xml(scenes),
+                    description=None if starts else description,
                     resolution=(1e4 / scene.pixel_um,) * 2 if scene.pixel_um else None,
                     resolutionunit="centimeter" if scene.pixel_um else None,
                     metadata=None,
@@ -96,6 +99,9 @@ def create(path: Path, scenes: Sequence[Scene]) -> Iterator[list[Stored]]:
                 assert placed is not None
                 starts.append(placed[0])
         yield [Stored(file, start, *layout) for start, layout in zip(starts, layouts, strict=True)]
+        if finished and (final := ome_xml(finished())) != description:
+            file.seek(0)
+            tifffile.tiffcomment(file, final)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import numpy as np
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io import libraries
 from piddpm_runtime.io.files import partial_prefix
-from piddpm_runtime.io.ome_tiff import ome_xml
+from piddpm_runtime.io.ome_tiff import Finished, ome_xml
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.parallel import in_order
@@ -59,7 +59,12 @@ class Stored:
 
 @contextmanager
 def create(
-    path: Path, scenes: Sequence[Scene], chunks: Sequence[Sequence[int]], job: str, threads: int
+    path: Path,
+    scenes: Sequence[Scene],
+    chunks: Sequence[Sequence[int]],
+    job: str,
+    threads: int,
+    finished: Finished | None = None,
 ) -> Iterator[list[Stored]]:
     """Yield an array to fill for each scene, in (Y, X) chunks of the given sizes.
 
@@ -69,6 +74,7 @@ def create(
     hidden = _hidden(path, job)
     with _unfinished(path, job, hidden, scenes, chunks) as (root, groups, arrays):
         yield arrays
+    scenes = finished() if finished else scenes
     levels = [_build_pyramid(group, threads) for group in groups]
     for scene, group, (count, smallest) in zip(scenes, groups, levels, strict=True):
         group.attrs.update(_metadata(scene, count, smallest))

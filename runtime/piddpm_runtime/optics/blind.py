@@ -17,6 +17,7 @@ CUTOFFS = np.geomspace(0.06, 2, 56)
 EDGES = np.concatenate([np.geomspace(0.015, 0.1, 11)[:-1], np.linspace(0.1, 0.4, 21)[:-1], np.linspace(0.4, 0.7, 11)])
 FREQUENCIES = (EDGES[1:] + EDGES[:-1]) / 2
 SMALLEST_SIDE = 24
+IMPLAUSIBLE_CUTOFF = 3.0  # Pixels six times too coarse are more often a mistake, unless the image is as sharp as they.
 
 # log power = TERMS @ coefficients: a level, a power law and its bend, and the object's own softness.
 _LOG = np.log(FREQUENCIES / 0.1)
@@ -76,12 +77,19 @@ class Spectrum:
             return False
         # Even a noiseless image has some faint leakage out there.
         excess = np.median(self.power[beyond]) - 1e-5 * np.interp(limit / 4, FREQUENCIES, self.power)
-        return bool(excess > 4 * self._noise or (excess > 0 and self._leads(scope)[1] > 15))
+        chance = self._noise * (0.1 + 8 / np.sqrt(self.counts[beyond].sum()))
+        return bool(excess > 4 * self._noise or (excess > chance and self._leads(scope)[1] > 15))
 
     def is_blurrier_than(self, scope: Microscope) -> bool:
         """Whether the spectrum plainly ends well short of the microscope's cutoff."""
-        # In a far undersampled image the object's own softness looks the same, so there it takes more.
-        return self._leads(scope)[0] > (4 if scope.cutoff < 1 else 15)
+        clear = FREQUENCIES[(self.counts > 0) & (self.power > 1.5 * self._noise)].max(initial=0)
+        # The evidence takes time, and says nothing of an image that is dim or has signal over most of the band.
+        if self.power.max() < 30 * self._noise or clear > 0.55 * as_widefield(scope):
+            return False
+        if scope.cutoff > IMPLAUSIBLE_CUTOFF:
+            return bool(clear < 0.45)
+        # In an undersampled image the object's own softness looks the same, so there it takes more.
+        return self._leads(scope)[0] > (8 if scope.cutoff < 1 else 20)
 
     def _leads(self, scope: Microscope) -> tuple[float, float]:
         """By how much the log evidence favours a far lower cutoff, and a far higher one, over the microscope's."""

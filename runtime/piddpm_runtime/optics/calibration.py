@@ -32,16 +32,9 @@ class Calibration:
             - 3 * self.floor_variance**0.5
         )
 
-    def reaching(self, image: np.ndarray) -> "Calibration":
-        """The same line, continued downward if an image is plainly darker than those it was measured on."""
-        drop = self.floor - darkest_level(image)
-        drop = choose(drop > self.floor_variance**0.5, drop, 0.0)
-        variance = np.maximum(self.floor_variance - self.gain * drop, 0.1 * self.floor_variance)
-        return Calibration(self.floor - drop, number(variance), self.gain)
-
     def variance(self, signal: Array) -> Array:
         """The noise's variance where the mean lies `signal` counts above the floor."""
-        return self.floor_variance + self.gain * namespace(signal).clip(signal, min=0)
+        return self.floor_variance + self.gain / 2 * (signal + abs(signal))
 
     def sigma(self, signal: Array) -> Array:
         return namespace(signal).sqrt(self.variance(signal))
@@ -119,9 +112,8 @@ def noise_levels(planes: np.ndarray, means: np.ndarray) -> NoiseLevels:
     member = np.where(kept.any(), kept.astype(np.float32), member.astype(np.float32)) > 0
     member = member & (variance <= 6 * _medians(variance, member)[:, None])
     sizes = member.sum(axis=1)
-    return NoiseLevels(
-        *(np.where(member, each, 0).sum(axis=1) / np.maximum(sizes, 1) for each in (mean, variance)), sizes
-    )
+    mean, variance = (np.where(member, each, 0).sum(axis=1) / np.maximum(sizes, 1) for each in (mean, variance))
+    return NoiseLevels(mean, variance, sizes)
 
 
 def _by_brightness(means: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from piddpm_runtime.arrays import Array, surely
 from piddpm_runtime.optics.calibration import Calibration
-from piddpm_runtime.optics.neighbours import around, cross, extended, grown, mean_of, places_of
+from piddpm_runtime.optics.neighbours import Places, around, cross, extended, grown, mean_of, places_of
 
 HOT_SIGMAS = 6
 MOST_DEFECTS = 0.01  # Of the pixels. More are the image's own grain.
@@ -51,7 +51,7 @@ class Defects:
 
 def spill_of(psf: np.ndarray) -> float:
     """How far the pixels beside a point stand above those two pixels away, over how far the point does."""
-    focus = np.pad(psf[len(psf) // 2] if psf.ndim == 3 else psf, 2)
+    focus = psf[len(psf) // 2] if psf.ndim == 3 else psf
     y, x = np.unravel_index(focus.argmax(), focus.shape)
     near, far = (mean_of(cross(focus, (y, x), distance)) for distance in (1, 2))
     return float(np.clip((near - far) / max(focus[y, x] - far, 1e-20), 0, 1))
@@ -67,7 +67,11 @@ def hot_pixels(image: np.ndarray, spill: float, calibration: Calibration) -> np.
     if surely(~mask.any()):
         return mask
     places = places_of(mask)
-    value, near, far = image[places], cross(image, places, 1), cross(image, places, 2)
+    mask[places] = mask[places] & _is_abrupt(*_surroundings(image, places), calibration)
+    if surely(~mask.any()):
+        return mask
+    places = places_of(mask)
+    value, near, far = _surroundings(image, places)
     base, lone = reduce(np.minimum, near + far), mask[places] & _is_lone(value, near, far, spill, calibration)
     clustered = _is_paired(value, near, far, spill, calibration) | _is_cliff(value, near, far, base, spill, calibration)
     hot = (lone & (value > near[0])) | (mask[places] & clustered)
@@ -89,6 +93,17 @@ def _steep(image: np.ndarray, calibration: Calibration) -> np.ndarray:
     limit += 0.8 * HOT_SIGMAS**2 * (calibration.floor_variance - calibration.gain * calibration.floor)
     drop *= drop
     return drop > limit
+
+
+def _surroundings(image: np.ndarray, places: Places) -> tuple[Array, list[Array], list[Array]]:
+    return image[places], cross(image, places, 1), cross(image, places, 2)
+
+
+def _is_abrupt(value: Array, near: list[Array], far: list[Array], calibration: Calibration) -> Array:
+    """A second pass, which leaves out slopes and round peaks."""
+    beside = mean_of(near)
+    bend = np.abs(value - beside)
+    return (2 * bend > np.abs(value - mean_of(far))) & (bend > 3.5 * calibration.sigma(beside - calibration.floor))
 
 
 def _is_lone(value: Array, near: list[Array], far: list[Array], spill: float, calibration: Calibration) -> Array:

@@ -5,6 +5,7 @@ matrix depends on |f| alone, so a few hundred of them, one a ring, describe the 
 along z: nothing wraps or is mirrored there, and they can be inverted.
 """
 
+from functools import lru_cache
 from math import ceil
 
 import numpy as np
@@ -47,6 +48,12 @@ def collected(light: np.ndarray, slices: int) -> float:
 
 def ring_transfer(psf: np.ndarray) -> np.ndarray:
     """(rings, slices): each slice's transfer function, averaged around each ring."""
+    return _ring_transfer(np.asarray(psf, np.float32).tobytes(), psf.shape)
+
+
+@lru_cache(maxsize=4)
+def _ring_transfer(values: bytes, shape: tuple[int, ...]) -> np.ndarray:
+    psf = np.frombuffer(values, np.float32).reshape(shape)
     radii = np.hypot.outer(*(np.arange(n) - n // 2 for n in psf.shape[1:])).ravel()
     shells = (8 * radii).round().astype(int)
     mean_radii = np.bincount(shells, radii) / np.maximum(np.bincount(shells), 1)

@@ -22,7 +22,7 @@ def taken_slices(missing: np.ndarray) -> slice:
 
 def inpaint_stack(stack: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """A copy in which masked voxels continue their slice, or lie between the slices around if those are nearer."""
-    filled, wide, blank = inpaint(stack, mask), around(np.bitwise_and, mask, 1), mask.all(axis=(1, 2))
+    filled, wide, blank = inpaint(stack, mask), around(np.bitwise_and, mask, 1), np.asarray(mask.all(axis=(1, 2)))
     if blank.all() or not wide.any():
         return filled
     taken = np.flatnonzero(~blank)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from piddpm_runtime import Camera, Microscope, simulate
 from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.optics.calibration import calibrate
-from piddpm_runtime.optics.defects import find_defects
+from piddpm_runtime.optics.missing import find_gaps
 from piddpm_runtime.options import Options
 from piddpm_runtime.specimens import specimen
 
@@ -49,12 +49,12 @@ def test_padding_and_saturation_leave_the_calibration_alone(filaments):
     image = filaments[0].round().astype(np.uint16)
     spoilt = np.pad(np.minimum(image, 220), ((0, 0), (40, 0)))
     survey = Survey.of(spoilt[None], Options())
-    assert (survey.defects.padding, survey.defects.saturation) == (0, 220)
+    assert survey.sweep.missing == 128 * 40
+    assert 0.6 < survey.sweep.saturated / np.count_nonzero(image >= 220) <= 1
     assert survey.calibration.floor == pytest.approx(calibrate(image).floor, abs=2)
     assert survey.calibration.gain == pytest.approx(1, rel=0.25)
 
 
 @pytest.mark.parametrize("photons", [0.02, 0.5, 3])
 def test_counted_photons_are_neither_padding_nor_saturation(photons, rng):
-    defects = find_defects(rng.poisson(photons, (1, 200, 200)).astype(np.uint16))
-    assert (defects.padding, defects.saturation) == (None, 65535)
+    assert find_gaps(rng.poisson(photons, (1, 200, 200)).astype(np.float32)) is None

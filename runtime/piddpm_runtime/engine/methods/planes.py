@@ -39,7 +39,7 @@ class Wiener(Method):
 class Diffusion(Sampled):
     def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
         shared = filters(self.psf, counts.shape, self.spec.wiener_levels, self.spec.upscale)
-        return self.sample(observe(counts[None, None], self.calibration.reaching(counts), shared), window, 0, threads)
+        return self.sample(observe(counts[None, None], self.calibration, shared), window, 0, threads)
 
 
 def filters(psf: np.ndarray, shape: tuple[int, ...], levels: tuple[float, ...] = (), upscale: int = 1) -> Filters:
