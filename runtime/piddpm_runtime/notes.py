@@ -15,14 +15,14 @@ class Remark(str):
 class NoteLog:
     """Logs each kind of note once, even if its numbers change from frame to frame."""
 
-    def __init__(self) -> None:
-        self._kinds: set[str] = set()
+    def __init__(self, remarks: int = logging.INFO) -> None:
+        """`remarks` is their level."""
+        self._remarks, self._kinds = remarks, set[str]()
 
     def __call__(self, notes: Iterable[str], about: str = "") -> None:
         for note in notes:
             kind = about + "".join(filter(str.isalpha, note))
             if kind not in self._kinds and len(self._kinds) < KEPT_KINDS:
                 self._kinds.add(kind)
-                log.log(
-                    logging.INFO if isinstance(note, Remark) else logging.WARNING, f"{about}: " * bool(about) + note
-                )
+                level = self._remarks if isinstance(note, Remark) else logging.WARNING
+                log.log(level, f"{about}: {note}" if about else note)

@@ -25,7 +25,7 @@ def test_best_is_better_on_a_stack_and_keeps_its_light(rng):
     image, truth = simulate(volume((16, 64, 64), 3, rng, "filaments"), scope, 20_000, background=5)
     usual, best = (restore(image, scope, preset=preset) for preset in ("standard", "best"))
     assert psnr(best, truth) > psnr(usual, truth)
-    assert best.mean() == pytest.approx(image.mean(), rel=1e-3)
+    assert best.mean() == pytest.approx(usual.mean(), rel=1e-4)
 
 
 @pytest.mark.parametrize("preset", PRESETS)

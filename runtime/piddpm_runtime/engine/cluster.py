@@ -8,7 +8,8 @@ from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
-from piddpm_runtime.engine.plan import Findings, Plan
+from piddpm_runtime.engine.findings import Findings
+from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.engine.workers import Frame, Progress, pixel_count
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.tiling import Tile

@@ -49,7 +49,9 @@ class Survey:
             scarce = others < max(others.max() / 2, 2)
             mean = np.where(scarce, np.float32("nan"), (totals.sum - totals.highest) / np.maximum(others, 1))
             if not scarce.all():
-                found = Defects(spill).find(mean, calibrate(mean), scarce if scarce.any() else None)
+                found = Defects(spill).find(
+                    mean, self._of_mean(mean, float(others.max())), scarce if scarce.any() else None
+                )
                 defects = Defects(spill, np.array(np.nonzero(found)))
         return replace(self, sweep=replace(self.sweep, totals=None), defects=defects)
 
@@ -118,6 +120,12 @@ class Survey:
         """The excerpts that have much of the best one's detail. The parts of a huge plane may differ in shape."""
         best, *others = self.sweep.excerpts
         return [best, *(e for e in others if e.detail > 0.3 * best.detail and e.counts.shape == best.counts.shape)]
+
+    def _of_mean(self, mean: np.ndarray, count: float) -> Calibration:
+        """The noise of a mean of planes: what averaging leaves, or more if they repeat or share a pattern."""
+        own, each = calibrate(mean), self.calibration
+        left = float(each.variance(own.floor - each.floor)) / count
+        return Calibration(own.floor, max(own.floor_variance, left), max(own.gain, each.gain / count))
 
     def _inpainted(self, counts: np.ndarray, region: Region) -> np.ndarray:
         gaps = np.isnan(counts) if self.has_gaps else None

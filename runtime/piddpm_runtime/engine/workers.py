@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from piddpm_runtime.engine.findings import Findings
 from piddpm_runtime.engine.methods import Layers
-from piddpm_runtime.engine.plan import Findings, Plan
+from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.errors import Cancelled, InputError
 from piddpm_runtime.options import SMALLEST_TILE
 from piddpm_runtime.parallel import in_order

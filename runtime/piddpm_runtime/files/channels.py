@@ -19,7 +19,7 @@ from piddpm_runtime.optics.microscope import AIR, GLYCEROL, OIL, WATER, Microsco
 from piddpm_runtime.options import Options
 
 MEDIA = {AIR: "air", WATER: "water", GLYCEROL: "glycerol", OIL: "oil"}
-UNKNOWN_SPILL = 0.04  # Before the blur is known, only a pixel that stands all but alone is a defect.
+UNKNOWN_SPILL = 0.06  # Before the blur is known, only a pixel that stands all but alone is a defect.
 NEEDED = ("na", "emission_nm", "pixel_um")
 USUAL = {"na": (0.1, 1.5), "emission_nm": (420, 720), "pixel_um": (0.002, 20)}  # Bounds on what is missing.
 
@@ -66,6 +66,7 @@ class ChannelOptics:
     instrument: str | None = None
     deconvolved: bool = False
     too_wide: bool = False  # The image has detail that the stated optics cannot pass.
+    may_be_undersampled: bool = False  # The blur is a guess, and the image does not show where its band ends.
     assumed: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -188,7 +189,9 @@ class ChannelOptics:
             self.notes.append(Remark(f"Not stated, so assumed: {'; '.join(phrases)}."))
 
     def _estimate(self, survey: Survey, lowest: float, highest: float = np.inf, advice: str = "") -> Microscope:
-        scope = survey.without_defects(UNKNOWN_SPILL).spectrum.likely_microscope(lowest, highest)
+        spectrum = survey.without_defects(UNKNOWN_SPILL).spectrum
+        scope = spectrum.likely_microscope(lowest, highest)
+        self.may_be_undersampled = scope.cutoff >= 0.5 or not spectrum.falls_off
         self.set({"cutoff": round(scope.cutoff, 4)}, "estimate")
         detail = f"detail down to {1 / scope.cutoff:.1f} pixels"
         self.notes.append(Remark(f"The blur was estimated from the image: {detail}.{advice}"))

@@ -4,8 +4,9 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from piddpm_runtime import __version__
+from piddpm_runtime.engine.findings import Findings
 from piddpm_runtime.engine.layout import why_not_3d
-from piddpm_runtime.engine.plan import Findings, Plan
+from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.engine.sweep import Sweep
 from piddpm_runtime.files.channels import ChannelOptics
@@ -36,7 +37,7 @@ class PreparedChannel:
         notes += findings.notes
         if findings.hot_pixels:
             notes.append(f"Removed {findings.hot_pixels} hot or dead pixel(s), or cosmic-ray hits, from single planes.")
-        if self.plan and findings.sample and not self.section and not self.plan.sharpened:
+        if self.plan and findings.sample and not self.section and not self.optics.sharpened:
             notes += failed_fit(self.plan, findings.sample)
 
     def record(self) -> dict[str, Any]:
@@ -65,7 +66,7 @@ def plan_channel(sweep: Sweep, optics: ChannelOptics, options: Options, slices: 
     if slices > 1 and optics.instrument in THIN_LIGHT:
         note = "The slices are restored one by one, because each is lit by itself."
     depth = slices if slices > 1 and not note else None
-    plan = Plan(survey, resolved, depth, optics.estimated, optics.sharpened)
+    plan = Plan(survey, resolved, depth, optics.estimated, not (optics.sharpened or optics.may_be_undersampled))
     optics.notes += [*([note] if note else []), *_notes_on(plan), *unlike_training(plan)]
     return PreparedChannel(index, optics, plan, sampled_frame=sweep.excerpts[0].plane // (depth or 1))
 

@@ -13,7 +13,7 @@ import numpy as np
 from piddpm_runtime import __version__
 from piddpm_runtime.engine import workers
 from piddpm_runtime.engine.cluster import Cluster
-from piddpm_runtime.engine.plan import Findings
+from piddpm_runtime.engine.findings import Findings
 from piddpm_runtime.engine.workers import Frame
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import View, frame_indices, labelled

@@ -69,6 +69,11 @@ class Spectrum:
         """The power above the noise's, in the band that nearly every microscope passes."""
         return float(np.mean(self.power[(FREQUENCIES > 0.05) & (FREQUENCIES < 0.12)]) - self._noise)
 
+    @property
+    def falls_off(self) -> bool:
+        """Whether that power is well above the finest frequencies'."""
+        return self.signal > 3 * self._noise
+
     def is_sharper_than(self, scope: Microscope) -> bool:
         """Whether there is plainly detail at frequencies that the microscope cannot pass."""
         limit = scope.cutoff * (1.5 if scope.modality == "confocal" else 1.05)
@@ -89,7 +94,8 @@ class Spectrum:
         if scope.cutoff > IMPLAUSIBLE_CUTOFF:
             return bool(clear < 0.45)
         # In an undersampled image the object's own softness looks the same, so there it takes more.
-        return self._leads(scope)[0] > (8 if scope.cutoff < 1 else 20)
+        # So it does in a small field, whose few objects may all be soft.
+        return self._leads(scope)[0] > (20 if scope.cutoff >= 1 else 4 if self.counts.sum() > 128**2 else 8)
 
     def _leads(self, scope: Microscope) -> tuple[float, float]:
         """By how much the log evidence favours a far lower cutoff, and a far higher one, over the microscope's."""

@@ -108,6 +108,7 @@ def noise_levels(planes: np.ndarray, means: np.ndarray) -> NoiseLevels:
     # Hot pixels on a dark field would fill the brighter groups, and pass for its noise.
     typical = (_medians(variance, member) * common).sum()
     spiky = (peak - floor > 7 * (mean - floor)) & ((peak - mean) ** 2 > SPIKE_SIGMAS**2 * typical) & (typical > 0)
+    spiky &= variance * BLOCK**2 > 0.08 * (peak - mean) ** 2  # Unlike a bright spot's, a spike's light is all "noise".
     kept = member & ~clipped & ~spiky
     member = np.where(kept.any(), kept.astype(np.float32), member.astype(np.float32)) > 0
     member = member & (variance <= 6 * _medians(variance, member)[:, None])

@@ -13,10 +13,10 @@ from piddpm_runtime.arrays import Array, surely
 from piddpm_runtime.optics.calibration import Calibration
 from piddpm_runtime.optics.neighbours import Places, around, cross, extended, grown, mean_of, places_of
 
-HOT_SIGMAS = 6
+HOT_SIGMAS = 6.5  # Noise passes for a defect in about one pixel of 10⁸.
 MOST_DEFECTS = 0.01  # Of the pixels. More are the image's own grain.
 UNDERSAMPLED = 0.3  # A spill below which a real spot is little more than one pixel.
-CLUSTER_REACH = 2  # Pixels from one that is surely a defect.
+CLUSTER_REACH = 3  # Pixels from one that is surely a defect.
 
 
 @dataclass(frozen=True)
@@ -112,18 +112,19 @@ def _is_lone(value: Array, near: list[Array], far: list[Array], spill: float, ca
     extreme = (value > reduce(np.maximum, near)) | (value < reduce(np.minimum, near))
     # In a processed image that grain is far more than the noise. Around a photon on a black ground there is none.
     grain = reduce(np.maximum, sums) - reduce(np.minimum, sums)
-    base = reduce(np.minimum, near + far) if spill < UNDERSAMPLED else mean_of(far)
+    base = reduce(np.minimum, sums) / 2 if spill < UNDERSAMPLED else mean_of(far)
     stands_out = extreme & (np.abs(value - beside) > grain) & (grain > 0)
     return stands_out & _lacks_spill(value, beside, base, spill, calibration, HOT_SIGMAS)
 
 
 def _is_paired(value: Array, near: list[Array], far: list[Array], spill: float, calibration: Calibration) -> Array:
     """The same along one axis, as for either of two hot pixels that touch."""
-    base, lowest = mean_of(far), reduce(np.minimum, far)
+    lowest = reduce(np.minimum, far)
+    base = np.minimum(far[0] + far[1], far[2] + far[3]) / 2 if spill < UNDERSAMPLED else mean_of(far)
     beside = np.minimum(near[0] + near[1], near[2] + near[3]) / 2
     grain = np.maximum(reduce(np.maximum, far), beside) - np.minimum(lowest, beside)
-    stands_out = (value - beside > 3 * grain) & (grain > 0) & (spill > UNDERSAMPLED)
-    return stands_out & _lacks_spill(value, beside, base, spill, calibration, HOT_SIGMAS + 1)
+    stands_out = (value - beside > 3 * grain) & (grain > 0)
+    return stands_out & _lacks_spill(value, beside, base, spill, calibration, HOT_SIGMAS + 2)
 
 
 def _lacks_spill(
@@ -132,7 +133,8 @@ def _lacks_spill(
     """Whether a pixel differs from those beside it, and they plainly lack the light that a spot would spill."""
     sign = np.sign(value - beside)  # The optics blur a dark spot as they do a bright one.
     spilt, due = sign * (beside - base), sign * spill * (value - base)
-    differs = np.abs(value - beside) > sigmas * calibration.sigma((value + beside) / 2 - calibration.floor)
+    level = np.maximum((value + beside) / 2, beside)  # Photon noise has its long tail upward.
+    differs = np.abs(value - beside) > sigmas * calibration.sigma(level - calibration.floor)
     return differs & (spilt < due / 4) & (due - spilt > 3 * calibration.sigma(beside - calibration.floor))
 
 
@@ -142,18 +144,22 @@ def _is_cliff(
     """A pixel is about the highest around, yet falls to the background in one step, as at a cluster's edge."""
     lowest, highest = reduce(np.minimum, near), reduce(np.maximum, near)
     narrow = value - mean_of(far) > 0.35 * (value - base)
+    plain = value - lowest > (HOT_SIGMAS + 1) * calibration.sigma(value - calibration.floor)
     # Fine texture on a bright ground falls as steeply, so a part of the ground counts as light that may be spilt.
     base = base - 0.2 * np.maximum(base - calibration.floor, 0)
     spilt = lowest - base + 3 * calibration.sigma(lowest - calibration.floor)
-    return narrow & (value - base > 0.8 * (highest - base)) & (spilt < 0.4 * spill**2 * (value - base))
+    return narrow & plain & (value - base > 0.8 * (highest - base)) & (spilt < 0.4 * spill**2 * (value - base))
 
 
 def _with_clusters(image: np.ndarray, sure: np.ndarray, calibration: Calibration) -> np.ndarray:
-    """Adds the fainter pixels that touch a defect, and those that defects enclose."""
+    """Adds the fainter pixels that touch a defect, and the bright ones that defects enclose."""
     lowest = around(np.minimum, image, 1)
     raised = image - lowest > HOT_SIGMAS * calibration.sigma(image - calibration.floor)
     raised &= lowest - around(np.minimum, lowest, 1) < 0.25 * (image - lowest)
+    level = 2 * (image - calibration.floor) > around(np.maximum, image, 1) - calibration.floor
     for _ in range(CLUSTER_REACH):
         sure = sure | (grown(sure) & raised)
-    wide = extended(sure, 1)
-    return sure | (wide[1:-1, 2:] & wide[1:-1, :-2] & wide[2:, 1:-1] & wide[:-2, 1:-1])
+        wide = extended(sure, 1)
+        above, below, left, right = wide[:-2, 1:-1], wide[2:, 1:-1], wide[1:-1, :-2], wide[1:-1, 2:]
+        sure = sure | ((above | below) & (left | right) & level)
+    return sure

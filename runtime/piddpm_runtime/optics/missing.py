@@ -47,7 +47,7 @@ def find_gaps(planes: np.ndarray) -> Gaps | None:
             plateaus = extended(over_squares(np.bitwise_and, top, PLATEAU), PLATEAU // 2)
             saturated = top & grown(plateaus, PLATEAU - 1) & ~missing
         if not surely(~_may_have_patches(planes)):
-            missing = missing | _patches(planes, missing | top)
+            missing = missing | _patches(planes, missing | top, low)
         if not surely((low != 0).all()):
             missing = missing | (_stray_zeros(planes, missing) & (low == 0))
     return None if surely(~(missing.any() | saturated.any())) else Gaps(missing, saturated)
@@ -61,7 +61,7 @@ def _may_have_patches(planes: np.ndarray) -> Array:
     return (equal[..., 2:] & equal[..., :-2]).any()
 
 
-def _patches(planes: np.ndarray, known: np.ndarray) -> np.ndarray:
+def _patches(planes: np.ndarray, known: np.ndarray, low: np.ndarray) -> np.ndarray:
     """Patches of one value, if they end in a step. A dark, clipped or coarsely rounded background fades out."""
     ties = planes[..., 1:] == planes[..., :-1]
     cells = ties[..., 1:, :] & ties[..., :-1, :] & (planes[..., 1:, 1:] == planes[..., :-1, 1:])
@@ -71,9 +71,12 @@ def _patches(planes: np.ndarray, known: np.ndarray) -> np.ndarray:
     patches = patches | _lines(planes == level.max(axis=PLANE, keepdims=True))
     rim, border = (grown(patches, reach) & ~patches & ~known for reach in (1, 3))
     level = around(np.maximum, np.where(patches, planes, -LAST), 1)
-    step = np.where(rim, np.abs(planes - level), LAST)
-    least = step.min(axis=PLANE, keepdims=True)  # One count or photon, if the background fades.
-    fading = rim & ((step < np.abs(around(np.maximum, planes, 3) - level) / 4) | (step < 1.001 * least))
+    step = np.abs(planes - level)
+    least = np.where(rim & (step > 0), step, LAST).min(
+        axis=PLANE, keepdims=True
+    )  # One count or photon, if the background fades.
+    clipped = (level == low) & (step < (around(np.maximum, planes, 3) - level) / 4)
+    fading = rim & (clipped | (step < 1.001 * least))
     tied, fading, rim, border = (
         mask.sum(axis=PLANE, keepdims=True) for mask in (border[..., 1:] & ties, fading, rim, border)
     )
@@ -99,4 +102,6 @@ def _stray_zeros(planes: np.ndarray, missing: np.ndarray) -> np.ndarray:
     near = grown(missing | (planes == 0))
     darkest = block_means(np.where(near, LAST / 100, planes)).min(axis=PLANE, keepdims=True)
     between = ((planes <= darkest / 2) & ~near).any(axis=PLANE, keepdims=True)
-    return near & (planes < 0.7 * darkest) & ~between & (darkest < LAST / 1e5)
+    rim = near & (planes != 0)
+    dimmed, counted = (mask.sum(axis=PLANE, keepdims=True) for mask in (rim & (planes < 0.8 * darkest), rim))
+    return ((planes == 0) | (rim & (4 * dimmed > counted))) & ~between & (darkest < LAST / 1e5)

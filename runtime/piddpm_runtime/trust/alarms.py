@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from piddpm_runtime.engine.findings import Sample
 from piddpm_runtime.engine.methods.base import Sampled
-from piddpm_runtime.engine.plan import Plan, Sample
+from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.trust import fit

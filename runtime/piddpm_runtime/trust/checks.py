@@ -128,4 +128,4 @@ def _halves(plan: Plan, part: np.ndarray) -> tuple[Plan, np.ndarray]:
     halves = np.stack([part + extra, part - extra])
     options = replace(plan.options, gain=None, read_noise=None, uncertainty=False, save_draws=False)
     survey = Survey.of(halves.reshape(-1, *part.shape[-2:]), options)
-    return Plan(survey, plan.optics, plan.layout.slices, plan.estimated, plan.sharpened), halves
+    return Plan(survey, plan.optics, plan.layout.slices, plan.estimated, plan.finds_defects), halves

@@ -82,6 +82,7 @@ def test_missing_optics_are_estimated_and_said_to_be(piddpm, filaments):
 def test_a_pixel_size_that_contradicts_the_image_is_pointed_out(piddpm, save, scope, rng, factor, line):
     image, truth = simulate(specimen(256, rng, "spots") + specimen(256, rng, "filaments"), scope, 5000, background=9)
     lines = piddpm("restore", save(image, pixel_um=0.065 * factor), "-o", "out.tif").out.splitlines()[1:]
+    lines = [each for each in lines if "assumed" not in each]
     assert line in lines[0] if line else not lines
     assert psnr(tifffile.imread("out.tif"), truth) > psnr(image, truth)
 

@@ -45,8 +45,11 @@ def test_a_simulated_file_holds_its_optics(piddpm, optics_flags, rng):
 def test_a_simulated_stack_collects_all_the_light_of_its_middle():
     point = np.zeros((8, 48, 48))
     point[4, 24, 24] = 1
-    image, truth = simulate(point, Microscope(1.0, 520, 0.15, z_step_um=0.4), 1e7)
-    assert (image - 100).sum() == pytest.approx((truth - 100).sum(), rel=0.01)
+    scope = Microscope(1.0, 520, 0.15, z_step_um=0.4)
+    image, truth = simulate(point, scope, 1e7)
+    assert (image - 100).sum() == pytest.approx(1e7, rel=0.01)
+    # The truth holds what the point would give in focus, if it were one depth of field thick.
+    assert truth.max() - 100 == pytest.approx((image[4] - 100).sum() * scope.depth_of_field_um / 0.4, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -159,11 +159,12 @@ def test_memory_is_bounded_and_the_cameras_buffer_is_its_own(held, scope, rng):
 
 def test_bad_frames_and_a_failing_callback_stop_nothing(frames, scope, caplog):
     handler = LiveRestorer(scope, every_frame=True, on_result=lambda result: 1 / 0)
-    for frame in (np.zeros((8, 8, 3)), None, np.full((8, 8), np.nan), frames[0], frames[1]):
+    for frame in (np.zeros((8, 8, 3)), None, frames[0], frames[1], np.full((8, 8), np.nan)):
         handler.frameReady(frame)
     handler.wait()
-    assert (handler.restored, len(handler.skipped)) == (2, 3)
-    assert "monochrome" in handler.summary() and "NaN" in handler.summary() and "ZeroDivision" in caplog.text
+    assert (handler.restored, len(handler.skipped)) == (3, 2)
+    assert "monochrome" in handler.summary() and "ZeroDivision" in caplog.text
+    assert np.isnan(handler.latest[""].image).all() and "no measurement" in caplog.text
 
 
 def test_results_leave_the_disk_to_the_raw_frames(core, tmp_path, monkeypatch):

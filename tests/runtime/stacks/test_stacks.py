@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
-from piddpm_runtime import Camera, InputError, Microscope, psf, restore, simulate
+from piddpm_runtime import Camera, InputError, Microscope, Restorer, psf, restore, simulate
 from piddpm_runtime.evaluation import score
 from piddpm_runtime.specimens.volumes import KINDS, volume
 from piddpm_runtime.stacks.blur import StackBlur, ring_transfer, stack_psf
@@ -56,7 +56,11 @@ def test_3d_beats_slice_by_slice_and_the_baselines(scope):
 def test_a_flat_stack_stays_flat_and_the_signal_is_kept(scope, method):
     np.testing.assert_allclose(restore(np.full((6, 30, 30), 500), scope, method=method), 500, rtol=1e-3)
     image = acquire(scope)[0][6:14]
-    assert restore(image, scope, method=method).mean() - 100 == pytest.approx(image.mean() - 100, rel=1e-3)
+    found = Restorer(scope, method=method).run(image)
+    (record,) = found.record["channels"]
+    factor, level = record.get("brightness_factor", 1), record.get("background", 100)
+    assert factor == pytest.approx(scope.depth_of_field_um / (8 * scope.z_step_um) if scope is WIDEFIELD else 1)
+    assert found.image.mean() - level == pytest.approx(factor * (image.mean() - level), rel=1e-3)
 
 
 def test_a_specimen_that_goes_on_past_the_stack_does_not_pile_up_at_its_ends():

@@ -95,7 +95,7 @@ class LiveRestorer:
         self._changed, self._cancel = Condition(), Event()
         self._working = self._finished = False
         self._reported = 0
-        self._log = NoteLog()
+        self._log = NoteLog(remarks=logging.WARNING)  # Nobody reads a record during an acquisition.
 
     @property
     def skipped(self) -> list[Skipped]:
