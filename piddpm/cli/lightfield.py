@@ -1,7 +1,7 @@
 """The commands for light-field microscopes."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -102,18 +102,20 @@ def _reconstruct(arguments: Namespace) -> None:
         optics, frames, **_given(arguments, "white dark offset channel calibration")
     )
     _describe(calibration)
+    _say(frames.notes)
     options = {"method": arguments.method, "iterations": arguments.iterations, "threads": threads}
     dictionary = Dictionary.load(arguments.dictionary) if arguments.dictionary else None
     with connect(arguments.scheduler) if arguments.scheduler else nullcontext() as cluster:
         with _training() as progress:
             reconstructor = Reconstructor(calibration, voxels, dictionary=dictionary, progress=progress, **options)
         with tqdm(total=len(frames), unit="frame", disable=None, leave=False) as bar:
-            series.write_volumes(frames, reconstructor, result, threads, cluster, bar.update)
+            tally = series.write_volumes(frames, reconstructor, result, threads, cluster, bar.update)
     series.save_picture(grid, pictures.grid_picture(image, calibration.grid))
     size, width = " x ".join(map(str, reconstructor.shape)), voxels.width_um(optics)
     print(
         f"Wrote {result}: {len(frames)} volume(s) of {size} voxels, {voxels.step_um:g} x {width:.3g} x {width:.3g} um."
     )
+    _say(tally.notes)
     print(f"Look at {depth}, and check the lenslets' centres in {grid}")
 
 
@@ -133,14 +135,14 @@ def _calibrate(arguments: Namespace) -> None:
 
 
 def _train(arguments: Namespace) -> None:
-    from piddpm_runtime.lightfield import Coding, Optics, Voxels, reading, series, train
+    from piddpm_runtime.lightfield import Coding, Optics, Voxels, examples, series, train
     from piddpm_runtime.options import Options
 
     optics, voxels = Optics.load(arguments.optics), Voxels.parse(arguments.depths, arguments.voxels_per_lenslet)
     series.check_outputs([_archive(arguments)], [], arguments.overwrite)
     options = _given(arguments, "examples iterations seed") | {"threads": Options(threads=arguments.threads).cores}
     coding = Coding(**_given(arguments, "atoms sparsity error"))
-    volumes = reading.training_volumes(arguments.volumes, optics, voxels)
+    volumes = examples.training_volumes(arguments.volumes, optics, voxels)
     with _training() as progress:
         dictionary = train(
             optics, voxels, volumes, coding=coding, noise=not arguments.no_noise, progress=progress, **options
@@ -156,8 +158,10 @@ def _summarize(arguments: Namespace) -> None:
 
     options = _given(arguments, "diameter_um threshold axes overwrite")
     with tqdm(unit=" volumes read", disable=None, leave=False) as bar:
-        cells = write_summary(arguments.volumes, arguments.output, progress=bar.update, **options)
+        cells, blank = write_summary(arguments.volumes, arguments.output, progress=bar.update, **options)
     print(f"Found {len(cells.centres)} active cell(s). Wrote {', '.join(FILES)} in {arguments.output}")
+    if blank:
+        _say([f"{blank:,} blank volume(s) were left out, and are nan in traces.csv."])
 
 
 def _given(arguments: Namespace, names: str) -> dict[str, Any]:
@@ -177,7 +181,11 @@ def _describe(calibration: "Calibration") -> None:
         f"degrees, the first at y {grid.first_y:.2f}, x {grid.first_x:.2f}.",
         *([] if calibration.dark is None else [f"Dark level {calibration.dark.mean():.4g}."]),
     )
-    for note in calibration.notes:
+    _say(calibration.notes)
+
+
+def _say(notes: Iterable[str]) -> None:
+    for note in notes:
         print(f"    {note}")
 
 

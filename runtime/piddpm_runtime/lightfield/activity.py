@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from piddpm_runtime.arrays import finite
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.lightfield.unseen import unseen
 
 Series = Sequence[np.ndarray] | np.ndarray  # Volumes by time. A zarr array or a memory map also fits.
 
@@ -23,7 +23,7 @@ class Activity:
     """`background` · `course`[t] is the rank-1 part of the series, and `std` the deviation of the rest over time."""
 
     background: np.ndarray
-    course: np.ndarray  # Its mean is 1.
+    course: np.ndarray  # Its mean is 1. It is NaN for a blank volume.
     std: np.ndarray
     # Active cells pull the course their way, which gives silent ones a `std`. This is no more than a voxel's own.
     own_std: np.ndarray
@@ -38,30 +38,59 @@ class Cells:
     members: list[np.ndarray]  # Each cell's flat voxel indices.
 
 
+class _Sums:
+    """Over the times at which each voxel was seen: its values v, and the background's course c."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.v, self.vv, self.cv = np.zeros((3, *shape))
+        self.times: np.ndarray | float = 0
+        self.c, self.cc = self.times, self.times
+
+    def add(self, volume: np.ndarray, seen: np.ndarray | float, course: float) -> None:
+        self.v += volume
+        self.vv += volume**2
+        self.cv += course * volume
+        self.times, self.c, self.cc = self.times + seen, self.c + course * seen, self.cc + course**2 * seen
+
+
 def summarize(series: Series, progress: Callable[[], object] = lambda: None) -> Activity:
-    """The paper's Eq. 14 and 15, by alternating least squares. `progress` is called for each volume that is read."""
+    """The paper's Eq. 14 and 15, by alternating least squares. `progress` is called for each volume that is read.
+
+    Blank volumes, and voxels that are NaN or were not seen, are left out.
+    """
     if (count := _length(series)) < 3:
         raise InputError(f"A summary needs 3 time points or more, not {count}.")
     direction, course = np.ones(np.shape(series[0])), np.zeros(count)
     for _ in range(MOST_PASSES):
-        before, course = course, np.zeros(count)
-        total, squares, weighted = np.zeros((3, *direction.shape))
-        for time in range(count):
-            volume = finite(np.asarray(series[time])).astype(float)
-            course[time] = max(np.vdot(volume, direction), 0)
-            total += volume
-            squares += volume**2
-            weighted += course[time] * volume
-            progress()
-        if not course.any():  # No light at all.
-            course, weighted = np.ones(count), total
-        weighted, course = weighted / course.mean(), course / course.mean()
-        direction = np.maximum(weighted, 0) / np.vdot(course, course)
-        if np.linalg.norm(course - before) <= SETTLED * np.linalg.norm(course):
+        before = course
+        course, sums = _course(series, direction, progress)
+        measured = ~np.isnan(course)
+        if not measured.any():
+            return Activity(nothing := np.zeros(direction.shape, np.float32), course, nothing, nothing)
+        if measured.sum() < 3:
+            raise InputError(f"A summary needs 3 time points or more, and only {measured.sum()} are not blank.")
+        fitted, scale = np.maximum(sums.cv, 0) / np.where(sums.cc, sums.cc, 1), course[measured].mean()
+        direction, course = fitted * scale, course / scale if scale else course + 1
+        if np.linalg.norm((course - before)[measured]) <= SETTLED * np.linalg.norm(course[measured]):
             break
-    left = (squares - 2 * direction * weighted + direction**2 * np.vdot(course, course)) / count
-    std, plain = _std(left - (total / count - direction) ** 2), _std(squares / count - (total / count) ** 2)
+    times = np.maximum(sums.times, 1)
+    left = (sums.vv - 2 * fitted * sums.cv + fitted**2 * sums.cc) / times
+    std, plain = _std(left - ((sums.v - fitted * sums.c) / times) ** 2), _std(sums.vv / times - (sums.v / times) ** 2)
     return Activity(direction.astype(np.float32), course, std, np.minimum(std, plain))
+
+
+def _course(series: Series, direction: np.ndarray, progress: Callable[[], object]) -> tuple[np.ndarray, _Sums]:
+    """How many times `direction` each volume holds."""
+    course, sums = np.full(_length(series), np.nan), _Sums(direction.shape)
+    for time in range(len(course)):
+        volume = np.array(series[time], float)
+        if not (lost := unseen(volume)).all():
+            volume[lost] = 0
+            seen: np.ndarray | float = ~lost if lost.any() else 1
+            course[time] = max(np.vdot(volume, direction), 0) / (np.vdot(direction * seen, direction) or 1)
+            sums.add(volume, seen, course[time])
+        progress()
+    return course, sums
 
 
 def find_cells(std: np.ndarray, diameter: Sequence[float], threshold: float = THRESHOLD) -> Cells:
@@ -91,15 +120,22 @@ def find_cells(std: np.ndarray, diameter: Sequence[float], threshold: float = TH
 
 
 def traces(series: Series, cells: Cells, progress: Callable[[], object] = lambda: None) -> np.ndarray:
-    """(time, cell) ΔF/F, where F is a cell's mean and its baseline the 20th percentile of that over time."""
+    """(time, cell) ΔF/F, where F is a cell's mean and its baseline the 20th percentile of that over time.
+
+    It is NaN while any of the cell was not seen.
+    """
     count = _length(series)
     light = np.zeros((count, len(cells.members)))
     for time in range(count if cells.members else 0):
         voxels = np.ravel(series[time])
+        voxels = np.where(unseen(voxels), np.nan, voxels)
         light[time] = [voxels[members].mean(dtype=float) for members in cells.members]
         progress()
-    baseline = np.maximum(np.quantile(light, BASELINE_QUANTILE, axis=0), LEAST_BASELINE * np.abs(light).max(axis=0))
-    return light / np.where(baseline, baseline, 1) - 1
+    for trace in light.T:
+        if (measured := trace[~np.isnan(trace)]).size:
+            baseline = max(np.quantile(measured, BASELINE_QUANTILE), LEAST_BASELINE * np.abs(measured).max())
+            trace[:] = trace / (baseline or 1) - 1
+    return light
 
 
 def _length(series: Series) -> int:

@@ -17,9 +17,16 @@ UNSEEN = 0.02  # A voxel that sends the camera less than this share of its light
 
 
 def first_estimate(
-    frames: np.ndarray, project: Operator, iterations: int = ITERATIONS, weights: np.ndarray | None = None
+    frames: np.ndarray,
+    project: Operator,
+    iterations: int = ITERATIONS,
+    weights: np.ndarray | None = None,
+    saturated: np.ndarray | None = None,
 ) -> np.ndarray:
-    """(N, Z, Y, X) volumes from (N, Y, X) rectified frames of `weights` · Hx. No frame affects another."""
+    """(N, Z, Y, X) volumes from (N, Y, X) rectified frames of `weights` · Hx. No frame affects another.
+
+    The weights are for all frames or for each. A `saturated` pixel asks for no less light than it shows.
+    """
     weights = np.ones(frames.shape[1:], np.float32) if weights is None else weights
     scales = np.sqrt(np.mean(np.square(frames, dtype=float), axis=(1, 2), keepdims=True)).astype(np.float32)
     frames = frames / np.where(scales, scales, 1)
@@ -28,14 +35,18 @@ def first_estimate(
     sensitivity = project.adjoint(weights) + UNSEEN
     estimates = project.adjoint(frames) / sensitivity
     estimates = np.maximum(estimates * (frames[0].size / estimates[0].size), 1e-3 * _light(frames))
-    starts, priors = estimates, [Prior(sensitivity.shape) for _ in frames]
+    starts, priors = estimates, [Prior(estimate.shape) for estimate in estimates]
+    weights = np.broadcast_to(weights, frames.shape)
     for iteration in range(iterations):
         expected = np.maximum(project(starts), 0)
+        if saturated is not None:
+            shown = np.maximum(frames[saturated], 0) / weights[saturated]
+            expected[saturated] = np.minimum(expected[saturated], shown)
         updated = np.maximum(project.adjoint(lifted / (expected + pedestals)) + UNSEEN, 0) * starts / sensitivity
         for number, prior in enumerate(priors):
             if iteration % 4 == 0:
-                misfit = frames[number] - weights * expected[number]
-                counts = np.vdot(weights, expected[number] + pedestals[number])
+                misfit = frames[number] - weights[number] * expected[number]
+                counts = np.vdot(weights[number], expected[number] + pedestals[number])
                 prior.adapt(estimates[number], float(np.vdot(misfit, misfit) / counts))
             updated[number] = prior.smooth(updated[number])
         momentum = min(iteration / (iteration + 2), 0.95)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, ndimage, optimize, special, stats
+from scipy import fft, ndimage, optimize, special
 
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.lightfield.optics import Optics
@@ -39,15 +39,12 @@ class Grid:
 def find_grid(image: np.ndarray, optics: Optics, *, white: bool) -> Grid:
     """The grid of a white image, or of a frame of a sample.
 
-    A sample that is too sparse to show its grid is taken as rectified, if its sides are whole numbers of lenslets.
+    NaN is no measurement. A sample that is too sparse to show its grid is taken as rectified, if its sides are whole
+    numbers of lenslets.
     """
     if min(image.shape) < FEWEST_LENSLETS * optics.pitch_pixels:
         raise InputError(f"An image of {image.shape} pixels is under {FEWEST_LENSLETS} lenslets a side.")
-    # A point out of focus makes spots with a pitch of their own. Ranks let the dim background outvote them.
-    levels = image if white else stats.rankdata(image).reshape(image.shape)
-    levels = (levels - ndimage.uniform_filter(levels.astype(float), round(2 * optics.pitch_pixels))).astype(np.float32)
-    for axis, length in enumerate(levels.shape):
-        levels *= np.expand_dims(np.hanning(length + 2)[1:-1] ** 0.5, 1 - axis)
+    levels = _pattern(image, optics.pitch_pixels, white)
     frequency, clear = _frequency(levels, optics.pitch_pixels)
     aligned = aligned_grid(image.shape, optics)
     if not clear and (white or not aligned):
@@ -73,6 +70,31 @@ def aligned_grid(shape: tuple[int, ...], optics: Optics) -> Grid | None:
     if abs(pitch - optics.pitch_pixels) > 1e-3 or shape[0] % pitch or shape[1] % pitch:
         return None
     return Grid(pitch, 0, (pitch - 1) / 2, (pitch - 1) / 2, shape[0] // pitch, shape[1] // pitch)
+
+
+def _pattern(image: np.ndarray, pitch: float, white: bool) -> np.ndarray:
+    """The image's changes within two lenslets, faded toward its edges."""
+    measured = ~np.isnan(image)
+    levels, values = np.zeros(image.shape), image[measured]
+    if white:
+        low, high = np.quantile(values, [0.01, 0.99])
+        levels[measured] = np.minimum(values, 2 * high - low)  # Hot pixels would raise every frequency.
+    else:
+        # A point out of focus makes spots with a pitch of their own. Ranks let the dim background outvote them.
+        _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+        levels[measured] = (counts.cumsum() - (counts - 1) / 2)[which]
+    pattern = np.where(measured, levels - local_mean(levels, measured, round(2 * pitch)), 0).astype(np.float32)
+    for axis, length in enumerate(pattern.shape):
+        pattern *= np.expand_dims(np.hanning(length + 2)[1:-1] ** 0.5, 1 - axis)
+    return pattern
+
+
+def local_mean(values: np.ndarray, measured: np.ndarray, side: int) -> np.ndarray:
+    """The mean of the measured values in the square around each."""
+    if measured.all():
+        return ndimage.uniform_filter(values, side)
+    shares = ndimage.uniform_filter(measured.astype(float), side)
+    return ndimage.uniform_filter(np.where(measured, values, 0), side) / np.maximum(shares, 0.5 / side**2)
 
 
 def _frequency(levels: np.ndarray, pitch: float) -> tuple[complex, bool]:

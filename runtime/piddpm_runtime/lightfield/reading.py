@@ -1,27 +1,26 @@
-"""Frames, training volumes and series of volumes, from any format that has a reader."""
+"""Frames and series of volumes, from any format that has a reader."""
 
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
-from piddpm_runtime.arrays import finite
+from piddpm_runtime.arrays import single
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.axes import View, frame_indices
 from piddpm_runtime.files.batch import images_in
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
-from piddpm_runtime.lightfield.calibration import Calibration, calibrate
-from piddpm_runtime.lightfield.optics import Optics, Voxels
-from piddpm_runtime.optics.calibration import darkest_level
+from piddpm_runtime.lightfield.calibrating import from_surveys, with_frames
+from piddpm_runtime.lightfield.calibration import Calibration
+from piddpm_runtime.lightfield.optics import Optics
+from piddpm_runtime.lightfield.survey import Survey
 
-AVERAGED = 32  # Frames, spread over a series, that stand for all.
-MOST_VOXELS = 2**28  # Of a training volume, before and after it is resampled.
+MOST_NAMED = 5
 
 
 class Frames:
@@ -67,13 +66,26 @@ class Frames:
             with self._open(file) as scene:
                 for number in group:
                     try:
-                        yield finite(View(scene.pixels, self._planes[number][1])[slice(None), slice(None)])
+                        yield single(View(scene.pixels, self._planes[number][1])[slice(None), slice(None)])
                     except InputError as error:
                         raise InputError(f"{file}, frame {number}: {error}") from error
 
-    def mean(self) -> np.ndarray:
-        numbers = np.linspace(0, len(self) - 1, min(len(self), AVERAGED)).round().astype(int).tolist()
-        return sum(self.read(numbers), np.zeros(self.shape, np.float32)) / len(numbers)
+    @property
+    def notes(self) -> list[str]:
+        """What is amiss with a folder's files as one series."""
+        files = list(dict.fromkeys(file for file, _ in self._planes))
+        notes, kinds = [], {(file.parent, re.sub(r"\d+", "", file.name)): file for file in reversed(files)}
+        if len(kinds) > 1:
+            named = ", ".join(str(file) for file in sorted(kinds.values(), key=_by_number)[:MOST_NAMED])
+            notes.append(f"Files of {len(kinds)} different names or folders were joined into one series: {named}.")
+        if skips := _skips(files):
+            notes.append(
+                f"The files' numbers skip {len(skips)} time(s), first before {skips[0]}. Later times are early."
+            )
+        return notes
+
+    def survey(self, optics: Optics) -> Survey:
+        return Survey.of(self.read(range(len(self))), optics.pitch_pixels)
 
     @contextmanager
     def _open(self, file: Path) -> Iterator[Scene]:
@@ -111,45 +123,30 @@ def calibration_from(
     channel: int | None = None,
     calibration: Path | None = None,
 ) -> tuple[Calibration, np.ndarray]:
-    """The calibration that these files give, and the image to show its grid on. Stacks are averaged."""
+    """The calibration that these files give, and the image to show its grid on. Every frame of them counts."""
     if offset is not None and not abs(offset) < 1e30:
         raise InputError(f"The offset must be a number of counts, not {offset}.")
     if calibration and (white or dark or offset is not None):
         raise InputError("--calibration takes the place of --white, --dark and --offset. Give it or them.")
-    frame = frames.mean() if frames else None
-    if calibration and frame is not None:
-        return Calibration.load(calibration, optics).with_offset_of(frame), frame
-    lit, unlit = (Frames(path, channel).mean() if path else None for path in (white, dark))
-    if (shown := frame if lit is None else lit) is None:
+    for path in filter(None, (white, dark)):
+        if frames and len(frames.files) > 1 and path.resolve() in map(Path.resolve, frames.files):
+            raise InputError(f"{path} lies among the frames, and would be taken as one. Move it out of their folder.")
+    stored = Calibration.load(calibration, optics) if calibration else None
+    lit, unlit = (Frames(path, channel).survey(optics) if path else None for path in (white, dark))
+    sample = frames.survey(optics) if frames else None
+    if (shown := lit or sample) is None:
         raise InputError("Give FRAMES or --white to find the lenslets in.")
-    return calibrate(optics, frame, white=lit, dark=offset if unlit is None else unlit), shown
+    made = with_frames(stored, sample) if stored and sample else from_surveys(optics, sample, lit, unlit or offset)
+    return made, np.nan_to_num(shown.lit, nan=np.nanmin(shown.lit))
 
 
-def training_volumes(paths: Sequence[Path], optics: Optics, voxels: Voxels) -> list[np.ndarray]:
-    """Each stack of these files and folders, without its offset, on the light field's voxels."""
-    volumes = []
-    for file in (file for path in paths for file, _ in images_in(path)):
-        with open_image(file) as scenes:
-            for scene in scenes:
-                if not (scene.pixel_um and scene.z_step_um and "Z" in scene.axes and "Q" not in scene.axes):
-                    raise InputError(f"{file} must be a z-stack that states its pixel size and its z step.")
-                spacing = np.array([scene.z_step_um, scene.pixel_um, scene.pixel_um])
-                zoom = spacing / [voxels.step_um, *[voxels.width_um(optics)] * 2]
-                if np.prod([scene.size(axis) for axis in "ZYX"] * np.maximum(zoom, 1)) > MOST_VOXELS:
-                    raise InputError(f"{file} has over {MOST_VOXELS:,} voxels, as it is or resampled. Crop it.")
-                stacks = (Volumes(scene, channel)[0] for channel in range(scene.size("C")))
-                volumes += [_resampled(finite(stack), zoom, file) for stack in stacks]
-    return volumes
-
-
-def _resampled(stack: np.ndarray, zoom: np.ndarray, file: Path) -> np.ndarray:
-    shape = np.maximum(np.round(zoom * stack.shape), 1)
-    stack = ndimage.gaussian_filter(stack, np.sqrt(np.maximum(zoom**-2 - 1, 0) / 12))
-    stack = ndimage.zoom(stack, shape / stack.shape, order=1, mode="nearest", grid_mode=True)
-    stack = np.maximum(stack - darkest_level(stack), 0)
-    if not stack.any():
-        raise InputError(f"{file} has a blank stack, which nothing can be learned from.")
-    return stack
+def _skips(files: Sequence[Path]) -> list[Path]:
+    """The files before which a number is missing, if most are numbered one after the other."""
+    numbered = [(int(digits[-1]), file) for file in files if (digits := re.findall(r"\d+", file.stem))]
+    steps = [(number - before, file) for (before, _), (number, file) in pairwise(numbered)]
+    if sum(step == 1 for step, _ in steps) < len(steps) / 2:
+        return []
+    return [file for step, file in steps if step > 1]
 
 
 def _by_number(file: Path) -> list[str]:

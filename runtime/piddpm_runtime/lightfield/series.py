@@ -1,8 +1,9 @@
 """Reconstructing a file of frames into a file of volumes, a few frames at a time."""
 
 import hashlib
+import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import asdict
 from functools import partial
 from math import prod
@@ -23,12 +24,14 @@ from piddpm_runtime.io.scene import Channel, Scene
 from piddpm_runtime.lightfield.pictures import depth_picture
 from piddpm_runtime.lightfield.reading import Frames, Volumes
 from piddpm_runtime.lightfield.reconstructor import Reconstructor
+from piddpm_runtime.lightfield.screening import Tally
 from piddpm_runtime.parallel import in_order
 
 BUSY_VOXELS = 2**25  # In all threads together, at about 150 bytes each.
 CHUNK = 1024
+REVISION = 2  # Rises whenever the same job gives other voxels, so that an unfinished store is not resumed with them.
 
-Done = tuple[Sequence[int], np.ndarray]  # Frames' numbers, and their volumes.
+Done = tuple[Sequence[int], np.ndarray, list[Tally]]  # Frames' numbers, volumes and what was left out of each.
 
 
 def result_path(source: Path, frames: Frames, output: Path) -> Path:
@@ -65,33 +68,45 @@ def write_volumes(
     threads: int = 1,
     cluster: Cluster | None = None,
     progress: Callable[[int], object] = lambda frames: None,
-) -> None:
+) -> Tally:
     """Write OME-TIFF or OME-Zarr, and beside it the brightest that each voxel gets, with depth as colour.
 
     An interrupted Zarr store goes on from where it stopped. Only this process reads and writes files.
+    Returns what was left out of all the frames.
     """
     remove_partials([result])
     scene, brightest = _blank(frames, reconstructor), np.zeros(reconstructor.shape, np.float32)
     with _create(result, scene, frames, reconstructor, threads) as (sink,):
         ledger = getattr(sink, "ledger", None)
-        finished = {int(note.name) for note in ledger.iterdir()} if ledger else set()
+        finished = _finished(ledger) if ledger else {}
         if finished:
             written = Volumes(Scene(sink.array, scene.axes, scene.channels), 0)
             for number in finished:
                 np.maximum(brightest, written[number], out=brightest)
             progress(len(finished))
+        total = sum(finished.values(), Tally())
         wanted = [number for number in range(len(frames)) if number not in finished]
         with closing(frames.read(wanted)) as planes:
-            for numbers, volumes in _reconstructed(wanted, planes, reconstructor, threads, cluster):
-                for number, volume in zip(numbers, volumes, strict=True):
+            for numbers, volumes, tallies in _reconstructed(wanted, planes, reconstructor, threads, cluster):
+                for number, volume, tally in zip(numbers, volumes, tallies, strict=True):
                     for depth, plane in enumerate(volume):
                         place = [{"T": number, "Z": depth}[axis] for axis in scene.axes[:-2]]
                         sink[*place, slice(None), slice(None)] = plane
                     np.maximum(brightest, volume, out=brightest)
+                    total += tally
                     if ledger:
-                        (ledger / str(number)).touch()
+                        (ledger / str(number)).write_text(json.dumps(asdict(tally)))
                 progress(len(numbers))
     save_picture(picture_path(result, "depth"), depth_picture(brightest, reconstructor.voxels.depths_um))
+    return total
+
+
+def _finished(ledger: Path) -> dict[int, Tally]:
+    finished = {}
+    for note in ledger.iterdir():
+        with suppress(ValueError):  # The frame of a note that was cut short is done again.
+            finished[int(note.name)] = Tally(**json.loads(note.read_text()))
+    return finished
 
 
 def _reconstructed(
@@ -108,7 +123,7 @@ def _reconstructed(
 
 
 def _work(numbers: Sequence[int], frames: np.ndarray, reconstructor: Reconstructor) -> Done:
-    return numbers, reconstructor(frames)
+    return numbers, *reconstructor.counted(frames)
 
 
 def _blank(frames: Frames, reconstructor: Reconstructor) -> Scene:
@@ -131,6 +146,7 @@ def _blank(frames: Frames, reconstructor: Reconstructor) -> Scene:
             "voxels": asdict(voxels),
             "grid": asdict(calibration.grid),
             "dark_level": float(np.mean(calibration.dark if calibration.dark is not None else 0)),
+            "hot_pixels": 0 if calibration.defects is None else int(calibration.defects.sum()),
         },
     )
 
@@ -143,8 +159,8 @@ def _create(
     from piddpm_runtime.io import ome_zarr
 
     calibration, pairs = reconstructor.calibration, reconstructor.dictionary.pairs if reconstructor.dictionary else ()
-    job = hashlib.sha256(repr((scene.record, frames.identity)).encode())
-    for array in (calibration.dark, calibration.response, *(pair.high for pair in pairs)):
+    job = hashlib.sha256(repr((REVISION, scene.record, frames.identity)).encode())
+    for array in (calibration.dark, calibration.response, calibration.defects, *(pair.high for pair in pairs)):
         job.update(b"" if array is None else array.tobytes())
     chunks = [min(length, CHUNK) for length in scene.pixels.shape[-2:]]
     return ome_zarr.create(path, [scene], [chunks], job.hexdigest()[:16], threads)

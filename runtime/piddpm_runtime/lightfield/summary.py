@@ -31,8 +31,11 @@ def write_summary(
     axes: str | None = None,
     overwrite: bool = False,
     progress: Callable[[], object] = lambda: None,
-) -> Cells:
-    """Write `FILES` into `folder`, from a series such as `write_volumes` makes."""
+) -> tuple[Cells, int]:
+    """Write `FILES` into `folder`, from a series such as `write_volumes` makes.
+
+    Returns the cells, and how many volumes were blank.
+    """
     if not (0 < diameter_um < inf and 0 <= threshold <= 1):
         raise InputError("A cell's diameter must be above 0, and the threshold from 0 to 1.")
     background, std, picture, cells_table, traces_table = paths = [folder / name for name in FILES]
@@ -68,7 +71,7 @@ def write_summary(
         ["frame", *seconds, "background", *(f"cell_{number}" for number in numbers)],
         [times, *seconds.values(), activity.course, *changes.T],
     )
-    return cells
+    return cells, int(np.isnan(activity.course).sum())
 
 
 def _write_table(path: Path, titles: list[str], columns: list[Iterable]) -> None:

@@ -13,6 +13,7 @@ from piddpm_runtime.lightfield.estimate import ITERATIONS, NOISE_DB, check_itera
 from piddpm_runtime.lightfield.optics import Optics, Voxels
 from piddpm_runtime.lightfield.patches import Patches
 from piddpm_runtime.lightfield.projection import Projector, check_size, projector
+from piddpm_runtime.notes import log
 from piddpm_runtime.parallel import in_order
 from piddpm_runtime.specimens.drawing import log_uniform
 
@@ -53,6 +54,8 @@ def train(
         raise InputError(f"Give 1 to {most} examples for these depths, and a seed of 0 or more.")
     if not all(each.ndim == 3 and np.isfinite(each).all() and each.min() >= 0 < each.max() for each in volumes):
         raise InputError("A training volume must be a stack with some light in it, and no negative or NaN voxel.")
+    if len(volumes) > examples:
+        log.warning(f"Only the first {examples} of {len(volumes)} volumes are used. Ask for as many examples.")
     coding, stride = coding or Coding(), 2 if voxels.per_lenslet < 6 else 3
     patches, lenslets = Patches(4 * stride, stride), max(SIDE // voxels.per_lenslet, 12)
     check_size(optics, voxels, (lenslets, lenslets), periodic=True)
