@@ -9,6 +9,7 @@ import numpy as np
 from piddpm_runtime.arrays import single, surely
 from piddpm_runtime.engine.layout import Layout, Optics, kernel_for, optics_to_use, widened_kernel
 from piddpm_runtime.engine.methods import Layers, Method, method_for
+from piddpm_runtime.engine.methods.stacks import Solved
 from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.optics.band import FACTORS
 from piddpm_runtime.optics.binning import repeated
@@ -20,7 +21,7 @@ from piddpm_runtime.optics.signal import side_around
 from piddpm_runtime.stacks.blur import is_hazy
 from piddpm_runtime.stacks.brightness import brightness_factor
 from piddpm_runtime.stacks.flicker import patch_means, slice_gains
-from piddpm_runtime.stacks.missing import inpaint_stack, taken_slices
+from piddpm_runtime.stacks.missing import imputed, inpaint_stack, taken_slices
 from piddpm_runtime.tiling import Region, Tile
 
 SAMPLE_SIDE, STACK_SAMPLE_SIDE = 128, 64
@@ -59,17 +60,22 @@ class Findings:
 class Plan:
     """Restores any tile of one image or series, on any thread or machine, to the same result.
 
-    `slices` makes it a plan for stacks of that depth. `estimated` says that the optics are a guess, and `doubted`
-    that the image is sharper than they allow.
+    `slices` makes it a plan for stacks of that depth. `estimated` says that the optics are a guess, and `sharpened`
+    that the image is sharper than any optics left it, so that its defects cannot be told from its detail.
     """
 
     def __init__(
-        self, survey: Survey, optics: Optics, slices: int | None = None, estimated: bool = False, doubted: bool = False
+        self,
+        survey: Survey,
+        optics: Optics,
+        slices: int | None = None,
+        estimated: bool = False,
+        sharpened: bool = False,
     ) -> None:
         self.options, self.calibration = survey.options, survey.calibration
         if self.options.built_in:
             optics, estimated = optics_to_use(self.options, None if estimated else optics), False  # type: ignore[assignment]
-        self.optics, self.estimated, self.doubted = optics, estimated, doubted
+        self.optics, self.estimated, self.sharpened = optics, estimated, sharpened
         self.layout = Layout.of(self.options, None if estimated else optics, slices)
         self.psf = kernel_for(optics, slices)
         self.survey = survey = survey.without_defects(self._spill(self.psf))
@@ -90,7 +96,7 @@ class Plan:
 
     def with_options(self, **changes: Any) -> "Plan":
         survey = replace(self.survey, options=replace(self.options, **changes))
-        return Plan(survey, self.optics, self.layout.slices, self.estimated, self.doubted)
+        return Plan(survey, self.optics, self.layout.slices, self.estimated, self.sharpened)
 
     @property
     def band_factor(self) -> float:
@@ -145,9 +151,13 @@ class Plan:
 
     def _spill(self, psf: np.ndarray) -> float:
         spill = spill_of(psf)
+        if self.sharpened:
+            return 0.0
         if isinstance(self.optics, Microscope) and self.optics.modality == "confocal" and spill < UNDERSAMPLED:
             return 0.0  # A scanner does not gather the light between its pixels, so a real spot may be just one.
-        return spill**2 if self.estimated or self.doubted else spill
+        if self.estimated:  # Only an image that shows where its band ends is surely not undersampled.
+            return min(spill**2, UNDERSAMPLED) if self.optics.cutoff < 0.5 else 0.0  # type: ignore[union-attr]
+        return spill
 
     def _gaps(self, counts: np.ndarray) -> Gaps | None:
         found = find_gaps(counts if self.layout.slices else counts[None]) if self.survey.has_gaps else None
@@ -159,7 +169,10 @@ class Plan:
         """Blank slices at either end are left out, as if they had not been saved."""
         taken = taken_slices(gaps.missing) if gaps else slice(0, len(counts))
         method, factor = self._for_depth(taken.stop - taken.start)
-        layers = method(counts[taken], window, threads)
+        stack = counts[taken]
+        if gaps and gaps.missing[taken].any() and isinstance(method, Solved):
+            stack = imputed(stack, gaps.missing[taken], method.solver, threads, method.pause)
+        layers = method(stack, window, threads)
         if gaps:
             # Haze is gathered back into its objects, so a clipped count is only a lower bound.
             for layer in map(layers.__getitem__, self.options.objects):

@@ -13,20 +13,27 @@ from piddpm_runtime.files.given import Given, flag_for
 from piddpm_runtime.files.psf_files import read_psf
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.notes import Remark
-from piddpm_runtime.optics.blind import Spectrum
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.optics.defects import spill_of
-from piddpm_runtime.optics.microscope import AIR, OIL, WATER, Microscope
+from piddpm_runtime.optics.microscope import AIR, GLYCEROL, OIL, WATER, Microscope
 from piddpm_runtime.options import Options
 
-MEDIA = {AIR: "air", WATER: "water", OIL: "oil"}
-UNKNOWN_SPILL = 0.15  # Before the blur is known, only a pixel that stands all but alone is a defect.
+MEDIA = {AIR: "air", WATER: "water", GLYCEROL: "glycerol", OIL: "oil"}
+UNKNOWN_SPILL = 0.04  # Before the blur is known, only a pixel that stands all but alone is a defect.
 NEEDED = ("na", "emission_nm", "pixel_um")
 USUAL = {"na": (0.1, 1.5), "emission_nm": (420, 720), "pixel_um": (0.002, 20)}  # Bounds on what is missing.
 
 # How each other kind of microscope is modelled: the values that this implies, and the line that says so.
 APPROXIMATIONS: dict[str, tuple[dict[str, Any], str]] = {
     "spinning disk": ({"modality": "confocal", "pinhole_au": 2.0}, "A spinning disk is modelled as a confocal."),
+    "slit confocal": (
+        {"modality": "confocal", "pinhole_au": 2.0},
+        "A slit-scanning confocal is modelled as a confocal with a round pinhole.",
+    ),
+    "aperture correlation": (
+        {"modality": "confocal", "pinhole_au": 2.0},
+        "Aperture correlation is modelled as a confocal.",
+    ),
     "TIRF": ({"modality": "widefield"}, "TIRF is modelled as a widefield in focus."),
     "light sheet": ({"modality": "widefield"}, "A light sheet is modelled as a widefield in focus."),
     "raw Airyscan": (
@@ -36,9 +43,13 @@ APPROXIMATIONS: dict[str, tuple[dict[str, Any], str]] = {
     "two-photon": ({"modality": "confocal"}, "Two-photon is modelled as the square of the excitation focus."),
     "STED": ({}, "A STED PSF does not follow from the optics."),
     "Airyscan": ({}, "Processed Airyscan has been sharpened already, so its PSF does not follow from the optics."),
+    "structured illumination": ({}, "Structured illumination is computed, so its PSF does not follow from the optics."),
+    "single molecule": ({}, "PALM or STORM data may be rendered, so its PSF need not follow from the optics."),
+    "other": ({}, "The file names a kind of microscope that is not modelled. If one fits, give --modality."),
 }
-NOT_FROM_OPTICS = ("STED", "Airyscan")
+NOT_FROM_OPTICS = ("STED", "Airyscan", "structured illumination", "single molecule", "other")
 
+PROCESSED = ("Airyscan", "structured illumination", "single molecule")
 TOO_SHARP = (
     "The image has finer detail than its optics can pass: the pixel size, NA or wavelength is wrong, "
     "or it is deconvolved already."
@@ -54,7 +65,7 @@ class ChannelOptics:
     notes: list[str] = field(default_factory=list)
     instrument: str | None = None
     deconvolved: bool = False
-    too_wide: bool = False  # The image is sharper than the stated optics allow.
+    too_wide: bool = False  # The image has detail that the stated optics cannot pass.
     assumed: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -62,7 +73,11 @@ class ChannelOptics:
         """`given` holds this channel's values alone."""
         channel = scene.channels[index]
         optics = cls(instrument=None if "modality" in given else channel.instrument, deconvolved=scene.deconvolved)
-        optics.set({"pixel_um": scene.pixel_um, "z_step_um": scene.z_step_um, **channel.optics}, "metadata")
+        stated = {"pixel_um": scene.pixel_um, "z_step_um": scene.z_step_um, **channel.optics}
+        likely = stated.pop("likely_immersion_index", None)
+        optics.set(stated, "metadata")
+        if likely and "immersion_index" not in given and given.get("na", (0,))[0] < likely:
+            optics.assumed["immersion_index"] = likely
         if optics.instrument in APPROXIMATIONS:
             implied, note = APPROXIMATIONS[optics.instrument]
             # An Airyscan's detector array is its pinhole, whatever the one in front of it is set to.
@@ -104,13 +119,16 @@ class ChannelOptics:
     def estimated(self) -> bool:
         return "cutoff" in self.values
 
+    @property
+    def sharpened(self) -> bool:
+        return self.too_wide or self.deconvolved or self.instrument in PROCESSED
+
     def microscope(self) -> Microscope:
         """The stated optics, which must be complete."""
         if self.missing:
             raise InputError(f"The optics are incomplete. Give {', '.join(map(flag_for, self.missing))}.")
-        return Microscope(
-            **{item.name: self.values[item.name] for item in fields(Microscope) if item.name in self.values}
-        )
+        values = self.assumed | self.values
+        return Microscope(**{item.name: values[item.name] for item in fields(Microscope) if item.name in values})
 
     def stated(self, ndim: int = 2) -> Microscope | np.ndarray:
         """The measured PSF if there is one, and otherwise the microscope."""
@@ -143,9 +161,7 @@ class ChannelOptics:
             advice = f" To use the true optics, give {', '.join(map(flag_for, self.missing))}."
             return self._estimate(survey, *self._cutoff_bounds(), advice)
         scope = self.microscope()
-        # Defects also look like detail, but are worth looking for only once a glance has raised a doubt.
-        if doubt := _contradiction(survey.glance, scope):
-            doubt = _contradiction(survey.without_defects(spill_of(kernel_for(scope)) ** 2).spectrum, scope)
+        doubt = _contradiction(survey, scope)
         self.notes += [doubt] if doubt else []
         self.too_wide = doubt == TOO_SHARP
         # Sharpening by a blur that cannot be there would ring. What the user typed is still obeyed.
@@ -161,7 +177,7 @@ class ChannelOptics:
     def _note_assumptions(self, scope: Microscope) -> None:
         usual = {
             "modality": (scope.modality, f"the modality is {scope.modality}"),
-            "immersion_index": (scope.immersion, f"the immersion is {MEDIA.get(scope.immersion)}"),
+            "immersion_index": (scope.immersion, f"the immersion is {MEDIA.get(scope.immersion, scope.immersion)}"),
         }
         if scope.modality == "confocal":
             usual["pinhole_au"] = (scope.pinhole_au, f"the pinhole is {scope.pinhole_au:g} AU")
@@ -183,9 +199,16 @@ class ChannelOptics:
         return 2e3 * na[0] * pixel[0] / emission[1], 2e3 * na[1] * pixel[1] / emission[0]
 
 
-def _contradiction(spectrum: Spectrum, scope: Microscope) -> str | None:
+def _contradiction(survey: Survey, scope: Microscope) -> str | None:
     """The line that says how an image disagrees with its optics, if it does."""
-    if spectrum.is_sharper_than(scope):
+    if not (survey.glance.is_sharper_than(scope) or survey.glance.is_blurrier_than(scope)):
+        return None
+    # Defects look like fine detail. But if little is left without them, they may be the spots of a sharper image.
+    spill = spill_of(kernel_for(scope))
+    surely_real, spectrum = (survey.without_defects(each).spectrum for each in (spill**2, spill))
+    if surely_real.is_sharper_than(scope) and (
+        spectrum.is_sharper_than(scope) or spectrum.signal < surely_real.signal / 2
+    ):
         return TOO_SHARP
     if not spectrum.is_blurrier_than(scope):
         return None

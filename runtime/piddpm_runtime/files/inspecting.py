@@ -32,6 +32,7 @@ def _describe(scene: Scene, given: Given, axes: str | None) -> dict[str, Any]:
         if axes:
             raise
         notes.append(str(error))
+    notes += scene.notes
     channels = channel_optics(scene, given)
     fluorescent = {index: optics for index, optics in enumerate(channels) if optics.instrument != "transmitted light"}
     undersampled = None

@@ -35,8 +35,8 @@ class PreparedChannel:
         self.hot_pixels, notes = findings.hot_pixels, self.optics.notes
         notes += findings.notes
         if findings.hot_pixels:
-            notes.append(f"Removed {findings.hot_pixels} hot pixel(s) or cosmic-ray hit(s) from single planes.")
-        if self.plan and findings.sample and not self.section and not self.plan.doubted:
+            notes.append(f"Removed {findings.hot_pixels} hot or dead pixel(s), or cosmic-ray hits, from single planes.")
+        if self.plan and findings.sample and not self.section and not self.plan.sharpened:
             notes += failed_fit(self.plan, findings.sample)
 
     def record(self) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def plan_channel(sweep: Sweep, optics: ChannelOptics, options: Options, slices: 
     if slices > 1 and optics.instrument in THIN_LIGHT:
         note = "The slices are restored one by one, because each is lit by itself."
     depth = slices if slices > 1 and not note else None
-    plan = Plan(survey, resolved, depth, optics.estimated, optics.too_wide)
+    plan = Plan(survey, resolved, depth, optics.estimated, optics.sharpened)
     optics.notes += [*([note] if note else []), *_notes_on(plan), *unlike_training(plan)]
     return PreparedChannel(index, optics, plan, sampled_frame=sweep.excerpts[0].plane // (depth or 1))
 
@@ -90,7 +90,7 @@ def _notes_on(plan: Plan) -> list[str]:
     if sweep.saturated:
         notes.append(f"{_percent(sweep.saturated / sweep.pixels)} of the pixels are saturated, and cannot be restored.")
     if count := plan.defects.fixed.shape[1]:
-        notes.append(f"Removed {count} hot or warm pixel(s), which read high in every plane.")
+        notes.append(f"Removed {count} hot, warm or dead pixel(s), which are wrong in every plane.")
     if plan.band_step:
         wider = f"The image has detail past the stated cutoff, which was taken to be {plan.band_factor - 1:.0%} higher."
         notes.append(Remark(wider))
