@@ -44,7 +44,8 @@ class _Sums:
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.v, self.vv, self.cv = np.zeros((3, *shape))
         self.times: np.ndarray | float = 0
-        self.c, self.cc = self.times, self.times
+        self.c: np.ndarray | float = 0
+        self.cc: np.ndarray | float = 0
 
     def add(self, volume: np.ndarray, seen: np.ndarray | float, course: float) -> None:
         self.v += volume

@@ -16,6 +16,7 @@ from piddpm_runtime.notes import Remark
 from piddpm_runtime.optics.inpainting import inpaint
 
 WIDE = 32  # Lenslets a side. In a narrower field, too much of the steep light leaves by the edges.
+PLAINLY = 3  # Standard deviations of a pixel's noise.
 UNLIKE = 0.2  # The mean difference between two lenslets' images, as a share of their light.
 
 
@@ -63,9 +64,14 @@ def from_surveys(
 def with_frames(calibration: Calibration, frames: Survey, *, pupil: bool = False) -> Calibration:
     """With the hot pixels and the dark level that a sample's frames show, and if asked their `pupil`."""
     calibration.check(frames.lit)
+    if not frames.measured:
+        if calibration.dark is not None:
+            return _with_count_of_defects(calibration)
+        note = "Every frame is blank, so their value was taken as the dark level."
+        return _noted(replace(calibration, dark=np.array(frames.lit.max())), note)
     calibration = _with_defects_of(calibration, frames)
     image = _without_defects(calibration, frames)
-    calibration = _with_offset_of(calibration, image)
+    calibration = _with_offset_of(calibration, image, frames.empty)
     return _with_count_of_defects(_with_pupil_of(calibration, image) if pupil else calibration)
 
 
@@ -74,7 +80,7 @@ def _with_dark(calibration: Calibration, dark: Survey) -> Calibration:
     hot, image = find_defects(dark.quiet if dark.steady is None else dark.steady, grid), dark.quiet
     unusable = hot | np.isnan(_without_rays(image, dark, grid))
     calibration = replace(calibration, dark=inpaint(image, unusable), defects=hot if hot.any() else None)
-    if np.nanmin(image) == np.nanmax(image):  # An even frame stands for a level.
+    if not dark.measured:  # An even frame stands for a level.
         return calibration
     return _with_gaps_noted(calibration, dark, "dark")
 
@@ -121,10 +127,11 @@ def _without_rays(image: np.ndarray, survey: Survey, grid: Grid) -> np.ndarray:
     return image if survey.passing is None else np.where(find_defects(survey.passing, grid), np.float32("nan"), image)
 
 
-def _with_offset_of(calibration: Calibration, image: np.ndarray) -> Calibration:
+def _with_offset_of(calibration: Calibration, image: np.ndarray, empty: tuple[float, float] | None) -> Calibration:
     """With the dark level that the shadows between an image's dimmest lenslets show, if there is none yet.
 
-    A given one is kept, unless those shadows lie plainly below it: no light is negative.
+    The level of `empty` frames prevails if it lies plainly higher, yet no higher than the shadows.
+    A given dark level is kept, unless those shadows lie plainly below it: no light is negative.
     """
     bare, optics = replace(calibration, response=None), calibration.optics
     cells = _cells(bare, bare.rectify(image)) / (bare.grid.pitch / optics.views) ** 2
@@ -144,6 +151,8 @@ def _with_offset_of(calibration: Calibration, image: np.ndarray) -> Calibration:
     slope = (np.nanmean(found[:, lit]) - darkest) / rise if rise else 0
     offset = np.array(darkest - max(slope, 0) * expected[shadow].mean(), np.float32)
     if calibration.dark is None:
+        if empty and offset + PLAINLY * empty[1] < empty[0] < darkest + empty[1]:
+            return replace(calibration, dark=np.array(empty[0], np.float32))
         return replace(calibration, dark=np.asarray(np.maximum(offset, min(np.nanmin(image), 0)), np.float32))
     if darkest >= -np.nanstd(found[:, shadow]):
         return calibration

@@ -58,10 +58,10 @@ def _same_view(image: np.ndarray, shifts: np.ndarray) -> np.ndarray:
 
 
 def _rounding(image: np.ndarray) -> float:
-    """The step between the image's values, and no less than single precision resolves after a transform."""
-    steps = np.abs(np.diff(image[:: len(image) // 64 + 1]))
-    steps = steps[steps > 0]
-    return max(steps.min() if steps.size else 0, 1e-5 * np.nanmax(np.abs(image)))
+    """The step between the image's values. A simulation without noise has none, so its brightness sets one."""
+    steps, values = np.abs(np.diff(image[:: len(image) // 64 + 1])), np.abs(image[~np.isnan(image)])
+    steps, bright = steps[steps > 0], np.quantile(values[:: values.size // 2**16 | 1], 0.999)
+    return max(steps.min() if steps.size else 0, 2e-4 * bright, 1e-5 * values.max())
 
 
 def _alone(excess: np.ndarray, raised: np.ndarray, shifts: np.ndarray, reach: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from piddpm_runtime.arrays import single
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.batch import images_in
+from piddpm_runtime.files.finding import images_in
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.lightfield.optics import Optics, Voxels
 from piddpm_runtime.lightfield.reading import Volumes

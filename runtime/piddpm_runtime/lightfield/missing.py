@@ -8,13 +8,15 @@ import numpy as np
 from scipy import ndimage
 
 from piddpm_runtime.optics.calibration import block_means
-from piddpm_runtime.optics.missing import Gaps, find_gaps
-from piddpm_runtime.optics.neighbours import around, grown
+from piddpm_runtime.optics.missing import MOST_TIES, Gaps, find_gaps
+from piddpm_runtime.optics.neighbours import around, grown, over_squares
 
 LEVELS = 8  # Distinct values at one end of a frame's range, which show how closely its values lie.
 ROUNDING = 1e-4  # A simulation's darkness is even to within this share of its values.
 SHADOWED = 0.75  # The share of lit lenslets that must have black pixels for those to be their shadows.
 LIT_RIM = 0.6  # Around a blanked patch, the least share of pixels that are lit. True darkness fades out.
+EVEN = 4  # The side of a square of equal pixels that noise does not make.
+NOISY = 0.25  # Around such a patch, the most pixels that equal the next.
 PILED = 4  # How many times as common as the next values a saturated one is.
 RISEN = 0.25  # The least mean, over a saturated patch's height, of the pixels around one that light made.
 FEWEST_SATURATED = 9  # A symmetric object has up to eight equal peaks.
@@ -28,7 +30,7 @@ def gaps_of(frame: np.ndarray, pitch: float) -> Gaps:
         return Gaps(missing, saturated)
     values = np.where(np.isfinite(frame), frame, np.float32("nan"))
     low, high = np.nanmin(values), np.nanmax(values)
-    top = values == high
+    top, missing = values == high, missing | _even_patches(values)
     if saturated.any() or _piled_up(values, top):
         saturated, missing = top, missing & ~top
     if low == 0 or missing.any():
@@ -45,6 +47,21 @@ def abrupt(frame: np.ndarray, saturated: np.ndarray) -> np.ndarray:
     low = np.nanmin(frame)
     labels, rims = _rim_means(saturated, frame - low, 1)
     return saturated & (rims < RISEN * (frame[saturated].max() - low))[labels]
+
+
+def _even_patches(values: np.ndarray) -> np.ndarray:
+    """Patches of one value amid noise. Among the lenslets' shadows, a dark one does not end in a step."""
+    patches, rows = np.zeros(values.shape, bool), values[:: len(values) // 64 + 1]
+    if np.mean(rows[:, 1:] == rows[:, :-1]) > MOST_TIES or min(values.shape) < EVEN:
+        return patches
+    ties = values[:, 1:] == values[:, :-1]
+    cells = ties[1:] & ties[:-1] & (values[1:, 1:] == values[:-1, 1:])
+    cores = over_squares(np.bitwise_and, cells, EVEN - 1)
+    if not cores.any():
+        return patches
+    patches = over_squares(np.bitwise_or, np.pad(cores, EVEN - 1), EVEN)
+    labels, tied = _rim_means(patches, np.pad(ties, [(0, 0), (0, 1)]), 2)
+    return patches & (tied < NOISY)[labels]
 
 
 def _piled_up(values: np.ndarray, top: np.ndarray) -> bool:

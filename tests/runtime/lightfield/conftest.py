@@ -53,6 +53,18 @@ def ball(optics, voxels, project):
     return lambda z, y, x: spheres(project.volume_shape, aspect, [(z * aspect, y, x)], [4], [1])
 
 
+@pytest.fixture(scope="module")
+def record(project, ball):
+    """Makes a camera's frames of two balls in a haze, one for each brightness."""
+    light = np.maximum(project(10 + 2000 * (ball(1, 16, 16) + ball(3, 36, 44))), 0)
+
+    def frames(levels, seed=0):
+        rng, expected = np.random.default_rng(seed), np.multiply.outer(levels, light)
+        return np.round(rng.poisson(expected) + rng.normal(100, 2, expected.shape)).astype(np.float32)
+
+    return frames
+
+
 @pytest.fixture
 def optics_file(optics, tmp_path):
     (path := tmp_path / "optics.yaml").write_text(yaml.safe_dump(asdict(optics)))

@@ -4,6 +4,7 @@ import pytest
 from piddpm_runtime import InputError
 from piddpm_runtime.lightfield import find_cells, summarize, traces
 from piddpm_runtime.lightfield.objects import spheres
+from piddpm_runtime.lightfield.unseen import UNSEEN
 
 
 def test_the_summary_is_that_of_the_first_singular_vectors(rng):
@@ -30,6 +31,31 @@ def test_a_still_series_has_no_cells(rng, level, noise):
     series = level * rng.uniform(0.9, 1, (8, 20, 20)) + rng.normal(0, noise, (12, 8, 20, 20))
     cells = find_cells(summarize(series).own_std, (4, 4, 4))
     assert traces(series, cells).shape == (12, 0)
+
+
+@pytest.mark.parametrize("blank", [0, np.nan])
+def test_blank_volumes_are_neither_activity_nor_baseline(rng, blank):
+    series = 50 + rng.normal(0, 2, (12, 8, 20, 20))
+    series[4:6, 3:6, 8:12, 8:12] *= 2
+    dropped = np.insert(series, [0, 3, 3, 7, 12], blank, axis=0)
+    kept, usual, activity = dropped[:, 0, 0, 0] > 0, summarize(series), summarize(dropped)
+    np.testing.assert_allclose(activity.std, usual.std, rtol=1e-4)
+    np.testing.assert_allclose(activity.course[kept], usual.course)
+    cells = find_cells(activity.own_std, (4, 4, 4))
+    assert len(cells.centres) == 1
+    np.testing.assert_allclose(traces(dropped, cells)[kept], traces(series, cells))
+    assert np.isnan(traces(dropped, cells)[~kept]).all()
+    with pytest.raises(InputError, match="only 2 are not blank"):
+        summarize(dropped[:3])
+
+
+@pytest.mark.parametrize("mark", [UNSEEN, np.nan])
+def test_unseen_voxels_are_no_activity(rng, mark):
+    series = rng.uniform(20, 80, (8, 20, 20)) + rng.normal(0, 2, (12, 8, 20, 20))
+    series[3, :, :9] = mark
+    activity = summarize(series)
+    assert activity.std.max() < 4
+    np.testing.assert_allclose(activity.course, 1, atol=0.01)
 
 
 def test_two_time_points_are_refused():

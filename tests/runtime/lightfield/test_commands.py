@@ -3,12 +3,13 @@ import csv
 import numpy as np
 import pytest
 import tifffile
+from scipy import ndimage
 
 from piddpm_runtime.files.axes import whole
 from piddpm_runtime.io import ome_tiff
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Channel, Scene
-from piddpm_runtime.lightfield import Dictionary, Reconstructor, training
+from piddpm_runtime.lightfield import Dictionary, Reconstructor, examples, series, training
 
 QUICK = ["--method=richardson-lucy", "--iterations=6", "--threads=1"]
 
@@ -63,6 +64,51 @@ def test_a_folder_is_read_in_the_order_of_its_numbers_with_a_stored_calibration(
     np.testing.assert_array_equal(read(tmp_path / "out" / "run.ome.tif")[1], read(tmp_path / "file.tif")[1])
 
 
+@pytest.mark.parametrize("name", ["out.ome.tif", "out.ome.zarr"])
+def test_what_is_left_out_is_counted_and_is_no_activity(piddpm, command, frames, tmp_path, name):
+    frames[[2, 3, 4]], frames[9, :, :35] = 0, 0
+    frames[5, 80, 90:93] = 30_000
+    frames[5:, 70, 60], frames[:2, 70, 60] = 20_000, 20_000
+    tifffile.imwrite(tmp_path / "frames µ.tif", frames, imagej=True, metadata={"axes": "TYX"})
+    said = piddpm(*command, *QUICK, "-o", name).out
+    for line in ("3 frame(s) are blank", "3,430 pixel(s) hold no", " 1 hot pixel(s) are", " 3 hot pixel(s) or"):
+        assert line in said
+    said = piddpm("lightfield", "summarize", name, "-o", "summary", "--cell-diameter=10", "--threshold=0.3").out
+    assert "Found 1 active" in said
+    assert "3 blank volume(s)" in said
+    trace = np.array([float(row["cell_1"]) for row in table(tmp_path / "summary" / "traces.csv")])
+    assert np.flatnonzero(np.isnan(trace)).tolist() == [2, 3, 4]
+    assert np.abs(trace[[0, 1, 5, 6, 8, 10]]).max() < 0.1
+
+
+def test_a_folder_that_is_not_one_whole_series_is_questioned(piddpm, refused, command, frames, tmp_path, caplog):
+    (tmp_path / "run").mkdir()
+    for time in (0, 1, 2, 4):
+        tifffile.imwrite(tmp_path / "run" / f"t{time}.tif", frames[time])
+    (tmp_path / "run" / "t5.oir").write_bytes(bytes(100))
+    command = [*command[:2], "run", *command[3:], *QUICK, "--overwrite", "-o", "out.tif"]
+    run = piddpm(*command)
+    assert "t4.tif" in run.out
+    assert "t5.oir" in run.err + caplog.text
+    (tmp_path / "run" / "t5.oir").unlink()
+    tifffile.imwrite(tmp_path / "run" / "white.tif", frames[0])
+    assert "white.tif" in piddpm(*command).out
+    assert "among the frames" in refused(*command, "--white=run/white.tif")
+
+
+def test_a_training_series_gives_its_best_stack_without_padding_or_hot_pixels(optics, voxels, ball, tmp_path, rng):
+    def loaded(stacks):
+        scene = Scene(stacks.astype(np.float32), "TZYX", (Channel(),), pixel_um=0.875, z_step_um=10)
+        ome_tiff.write(tmp_path / "cells.tif", [scene])
+        (volume,) = examples.training_volumes([tmp_path / "cells.tif"], optics, voxels)
+        return volume
+
+    stack = 100 + rng.poisson(2 + 900 * ndimage.gaussian_filter(ball(2, 20, 20), (0, 1, 1)))
+    flawed = np.stack([0 * stack, stack]).astype(float)
+    flawed[1, :, :, -12:], flawed[1, 0, 5, 5], flawed[1, :, 40, 30] = 0, np.nan, 9000
+    np.testing.assert_allclose(loaded(flawed), loaded(np.stack([stack, stack])), atol=10)
+
+
 def test_the_first_run_trains_and_the_next_uses_the_cache(piddpm, command, tmp_path, monkeypatch):
     monkeypatch.setitem(training.train.__kwdefaults__, "examples", 2)
     runs = [piddpm(*command, "--depths=0:0:10", "--iterations=2", "-o", name) for name in ("a.tif", "b.tif")]
@@ -81,8 +127,10 @@ def test_training_on_the_users_stacks(piddpm, refused, command, ball, tmp_path):
     assert "step_um 10, not 5" in refused(*command, "--depths=-20:20:5", "--dictionary=mine.npz", "-o", "other.tif")
 
 
-def test_an_interrupted_store_goes_on_from_where_it_stopped(piddpm, command, tmp_path, monkeypatch):
-    done, call = [], Reconstructor.__call__
+@pytest.fixture
+def done(monkeypatch):
+    """How many frames each batch had. The second batch is interrupted."""
+    done, call = [], Reconstructor.counted
 
     def interrupted_once(self, frames):
         done.append(len(frames))
@@ -90,24 +138,38 @@ def test_an_interrupted_store_goes_on_from_where_it_stopped(piddpm, command, tmp
             raise KeyboardInterrupt
         return call(self, frames)
 
-    monkeypatch.setattr(Reconstructor, "__call__", interrupted_once)
+    monkeypatch.setattr(Reconstructor, "counted", interrupted_once)
+    return done
+
+
+def test_a_store_that_another_revision_began_is_begun_again(piddpm, command, done, monkeypatch):
+    assert piddpm(*command, *QUICK, "-o", "out.zarr").status == 130
+    monkeypatch.setattr(series, "REVISION", series.REVISION + 1)
+    assert piddpm(*command, *QUICK, "-o", "out.zarr").status == 0
+    assert sum(done[2:]) == 11
+
+
+def test_an_interrupted_store_goes_on_from_where_it_stopped(piddpm, command, frames, done, tmp_path):
+    frames[[1, 9]] = 0
+    tifffile.imwrite(tmp_path / "frames µ.tif", frames)
     assert piddpm(*command, *QUICK, "-o", "out.zarr").status == 130
     assert not (tmp_path / "out.zarr").exists()
-    assert piddpm(*command, *QUICK, "-o", "out.zarr").status == 0
+    assert "2 frame(s) are blank" in piddpm(*command, *QUICK, "-o", "out.zarr").out
     assert sum(done[2:]) == 11 - done[0]
     assert piddpm(*command, *QUICK, "-o", "whole.tif").status == 0
     np.testing.assert_array_equal(read(tmp_path / "out.zarr")[1], read(tmp_path / "whole.tif")[1])
     assert (tmp_path / "out.depth.png").read_bytes() == (tmp_path / "whole.depth.png").read_bytes()
 
 
-def test_a_cluster_gives_the_same_volumes(piddpm, command, dictionary, tmp_path):
+def test_a_cluster_gives_the_same_volumes(piddpm, command, frames, dictionary, tmp_path):
+    frames[2], frames[3, :, :20] = 0, 0
+    tifffile.imwrite(tmp_path / "frames µ.tif", frames)
     distributed = pytest.importorskip("distributed")
     dictionary.save(tmp_path / "d.npz")
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "protocol": "tcp://"}
     with distributed.LocalCluster(processes=False, dashboard_address="127.0.0.1:0", **settings) as cluster:
-        assert (
-            piddpm(*command, "--dictionary=d.npz", "--scheduler", cluster.scheduler_address, "-o", "a.zarr").status == 0
-        )
+        run = piddpm(*command, "--dictionary=d.npz", "--scheduler", cluster.scheduler_address, "-o", "a.zarr")
+    assert "1 frame(s) are blank" in run.out
     assert piddpm(*command, "--dictionary=d.npz", "-o", "b.tif").status == 0
     np.testing.assert_allclose(read(tmp_path / "a.zarr")[1], read(tmp_path / "b.tif")[1], rtol=0.01, atol=0.1)
 
@@ -137,11 +199,9 @@ def test_bad_input_is_refused_before_any_training(refused, command, tmp_path, fl
 
 
 def test_bad_frames_leave_nothing_behind(refused, command, frames, tmp_path):
-    long = np.tile(frames, (6, 1, 1)).astype(np.float32)
-    long[5, 3, 3] = np.nan
-    tifffile.imwrite(tmp_path / "frames µ.tif", long)
+    tifffile.imwrite(tmp_path / "frames µ.tif", frames * np.float32("nan"))
     for name in ("out.tif", "out.zarr"):
-        assert "frame 5" in refused(*command, *QUICK, "-o", name)
+        assert "No pixel" in refused(*command, *QUICK, "-o", name)
     tifffile.imwrite(tmp_path / "frames µ.tif", frames[:2], imagej=True, metadata={"axes": "CYX"})
     assert "--channel" in refused(*command, "-o", "out.tif")
     assert "time series" in refused("lightfield", "summarize", "frames µ.tif", "-o", "summary")
