@@ -8,10 +8,12 @@ import numpy as np
 from scipy import ndimage
 
 from piddpm_runtime.lightfield.grid import Grid
+from piddpm_runtime.optics.calibration import calibrate
 from piddpm_runtime.optics.neighbours import around, cross, grown, mean_of, places_of
 
 MEDIANS = 7  # Of the excess over the whole image. They are about five standard deviations of its noise.
 LEAST_STEPS = 8  # Of the values' rounding, which may be single photons.
+FEWEST_PHOTONS = 8
 ALONE = 3.5  # How many times the excess in the neighbouring lenslets a defect's is.
 RIM = 0.15  # The most excess around a defect, as a share of its own.
 CORE = 0.08  # The share of a cluster's peak above which a pixel counts toward its size.
@@ -31,7 +33,8 @@ def find_defects(image: np.ndarray, grid: Grid) -> np.ndarray:
     step = grid.pitch * np.exp(1j * np.radians(grid.rotation_degrees))
     steps = np.array([1, -1, 1j, -1j, 1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j]) * step
     shifts = np.stack([steps.imag, steps.real], axis=1).round().astype(int)
-    excess = image - _same_view(image, shifts[:4])
+    expected = _same_view(image, shifts[:4])
+    excess = image - expected
     sample = np.abs(excess[:: len(excess) // 64 + 1])
     least = max(MEDIANS * np.median(np.nan_to_num(sample)), LEAST_STEPS * _rounding(image))
     raised, reach = excess > least, min(round(grid.pitch / 3), 3)
@@ -44,7 +47,12 @@ def find_defects(image: np.ndarray, grid: Grid) -> np.ndarray:
         if np.count_nonzero(new) <= CROWDED * new.size:
             break
         excess[new], raised[new] = 0, False
-    return found | _spikes(image, raised, least, shifts, reach)
+    found |= _spikes(image, raised, least, shifts, reach)
+    if found.any():
+        # At a high gain, single photons stand alone too. The rest of the image shows how large one is.
+        photon = calibrate(np.where(found, np.float32("nan"), image)).gain
+        found &= image - expected > FEWEST_PHOTONS * photon
+    return found
 
 
 def _same_view(image: np.ndarray, shifts: np.ndarray) -> np.ndarray:

@@ -107,6 +107,14 @@ def test_points_and_specimens_are_left_alone(calibration, project, optics, voxel
             assert screen(frame, calibration).tally == Tally()
 
 
+def test_single_photons_at_a_high_gain_are_no_defects(calibration, project, ball, rng):
+    light = np.maximum(project(ball(0, 20, 20) + ball(4, 36, 40)), 0)
+    frame = 50 * rng.poisson(5 * light / light.max() + 0.002) + rng.normal(100, 3, light.shape)
+    assert screen(frame, calibration).tally == Tally()
+    frame[90, 100] = 5000
+    assert screen(frame, calibration).tally == Tally(defects=1)
+
+
 @pytest.mark.parametrize("name", ["guv", "guv_simulated", "worm"])
 def test_sample_frames_are_all_data(data, name):
     folder = data / "lightfield" / name
