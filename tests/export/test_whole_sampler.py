@@ -64,7 +64,7 @@ def assert_matches(file, restorer, image):
     assert names == restorer.options.layers
     found = session(file).run(names, {"frame": image.astype(np.float32)[None, None]})
     for name, layer in zip(names, found, strict=True):
-        tolerance = 1e-3 * (np.ptp(expected.image) or 1e-3)
+        tolerance = 1e-3 * (np.nanmax(expected.image) - np.nanmin(expected.image) or 1e-3)
         np.testing.assert_allclose(layer[0, 0], getattr(expected, name), rtol=0, atol=tolerance, err_msg=name)
 
 
@@ -90,12 +90,26 @@ FRAMES = {
     "one full pixel": lambda: frame(photons=30000, region=np.s_[20:21, 30:32], value=65535),
     "saturated": lambda: np.minimum(frame(), 300),
     "padded": lambda: frame(region=np.s_[:, :30]),
+    "padded with the offset": lambda: frame(region=np.s_[:, :30], value=100),
+    "blanked row": lambda: frame(region=np.s_[40]),
+    "NaN": lambda: np.where(np.tri(96, k=-60, dtype=bool), np.nan, frame()),
+    "hot cluster": lambda: frame(region=np.s_[60:62, 70:72], value=9000),
+    "8-bit peaks": lambda: np.minimum(np.random.default_rng(0).poisson(4, (64, 64)) * 25, 255).astype(np.uint8),
+    "specimen at the side": lambda: np.hstack([frame((64, 600), photons=1e-3), frame((64, 100), photons=9000)]),
 }
 
 
 @pytest.mark.parametrize("name", FRAMES)
 def test_the_graph_matches_the_restorer_on_any_frame(exported, name):
     assert_matches(exported("plain"), Restorer(SCOPE, model="standard", uncertainty=True), FRAMES[name]())
+
+
+def test_the_context_names_padding_that_a_frame_is_too_small_to_show(exported):
+    image = frame(region=np.s_[:, 40:42], value=90).astype(np.float32)
+    context = np.array([np.nan, 0, 0, np.nan, 90, 0, 0, 0], np.float32)
+    found = session(exported("plain")).run(["image"], {"frame": image[None, None], "context": context})[0][0, 0]
+    expected = restore(np.where(image == 90, np.nan, image), SCOPE)
+    np.testing.assert_allclose(found, np.nan_to_num(expected, nan=90), atol=0.5)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -91,7 +91,7 @@ class Observation:
 
     def signal(self, state: Array, alpha_bar: float = 1.0) -> Array:
         """A diffusion state in counts above the floor, of which √ᾱ times the object is left."""
-        return alpha_bar**0.5 * self.centre + self.scale * state
+        return (self.centre if alpha_bar == 1 else alpha_bar**0.5 * self.centre) + self.scale * state
 
 
 def observe(counts: Array, calibration: Calibration, filters: Filters) -> Observation:

@@ -81,9 +81,9 @@ class Spectrum:
         if limit > 0.48 or not beyond.any():
             return False
         # Even a noiseless image has some faint leakage out there.
-        excess = np.median(self.power[beyond]) - 1e-5 * np.interp(limit / 4, FREQUENCIES, self.power)
-        chance = self._noise * (0.1 + 8 / np.sqrt(self.counts[beyond].sum()))
-        return bool(excess > 4 * self._noise or (excess > chance and self._leads(scope)[1] > 15))
+        power = np.median(self.power[beyond]) - 1e-5 * np.interp(limit / 4, FREQUENCIES, self.power)
+        chance = 1.05 + 6 / np.sqrt(self.counts[beyond].sum())  # Below it, the evidence is not worth its time.
+        return bool(power > 4 * self._noise or (power > chance * self._noise and self._leads(scope)[1] > 15))
 
     def is_blurrier_than(self, scope: Microscope) -> bool:
         """Whether the spectrum plainly ends well short of the microscope's cutoff."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piddpm_runtime.arrays import LAST, TINY, Array, choose, counting, namespace, number, surely
+from piddpm_runtime.arrays import LAST, TINY, Array, choose, counting, namespace, number, stable_order, surely
 from piddpm_runtime.optics.camera import Camera
 
 BLOCK = 8  # The side of the squares whose mean and variance are compared.
@@ -124,7 +124,7 @@ def _by_brightness(means: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     empty field has groups of its own.
     """
     keys = np.where(np.isnan(means), LAST, means)
-    order, count, half = np.argsort(keys, kind="stable"), np.count_nonzero(keys < LAST), LEVELS // 2
+    order, count, half = stable_order(keys), np.count_nonzero(keys < LAST), LEVELS // 2
     ranked = keys[order]
     span = ranked[np.maximum(count - np.minimum(count // 8 + 1, BRIGHTEST), 0)] - ranked[0]
     steps = ranked[0] + span * (np.arange(1, half + 1, dtype=np.float32)[:, None] / (half + 1)) ** 2

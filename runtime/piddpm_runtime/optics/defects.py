@@ -15,6 +15,7 @@ from piddpm_runtime.optics.neighbours import Places, around, cross, extended, gr
 
 HOT_SIGMAS = 6.5  # Noise passes for a defect in about one pixel of 10⁸.
 MOST_DEFECTS = 0.01  # Of the pixels. More are the image's own grain.
+BEND_SIGMAS = 5
 UNDERSAMPLED = 0.3  # A spill below which a real spot is little more than one pixel.
 CLUSTER_REACH = 3  # Pixels from one that is surely a defect.
 
@@ -67,7 +68,7 @@ def hot_pixels(image: np.ndarray, spill: float, calibration: Calibration) -> np.
     if surely(~mask.any()):
         return mask
     places = places_of(mask)
-    mask[places] = mask[places] & _is_abrupt(*_surroundings(image, places), calibration)
+    mask[places] = mask[places] & _is_abrupt(*_surroundings(image, places))
     if surely(~mask.any()):
         return mask
     places = places_of(mask)
@@ -82,28 +83,27 @@ def hot_pixels(image: np.ndarray, spill: float, calibration: Calibration) -> np.
 
 
 def _steep(image: np.ndarray, calibration: Calibration) -> np.ndarray:
-    """A cheap first pass: a defect differs much from the lower of the pixels to its right and below it."""
+    """A cheap first pass: a defect differs from the mean of the four pixels beside it."""
     # Its arrays are reused, because making one costs as much as filling it.
-    drop = np.concat([image[:, 1:], image[:, -2:][:, :1]], axis=1)
-    limit = np.concat([image[1:], image[-2:][:1]], axis=0)
-    np.minimum(drop, limit, out=drop)
-    np.add(image, drop, out=limit)
-    np.subtract(image, drop, out=drop)
-    limit *= 0.4 * HOT_SIGMAS**2 * calibration.gain
-    limit += 0.8 * HOT_SIGMAS**2 * (calibration.floor_variance - calibration.gain * calibration.floor)
-    drop *= drop
-    return drop > limit
+    wide = extended(image, 1)
+    beside = wide[:-2, 1:-1] + wide[2:, 1:-1]
+    beside += wide[1:-1, :-2]
+    beside += wide[1:-1, 2:]
+    bend = 4 * image
+    bend -= beside
+    bend *= bend
+    beside *= 4 * BEND_SIGMAS**2 * calibration.gain
+    beside += 16 * BEND_SIGMAS**2 * (calibration.floor_variance - calibration.gain * calibration.floor)
+    return bend > beside
 
 
 def _surroundings(image: np.ndarray, places: Places) -> tuple[Array, list[Array], list[Array]]:
     return image[places], cross(image, places, 1), cross(image, places, 2)
 
 
-def _is_abrupt(value: Array, near: list[Array], far: list[Array], calibration: Calibration) -> Array:
-    """A second pass, which leaves out slopes and round peaks."""
-    beside = mean_of(near)
-    bend = np.abs(value - beside)
-    return (2 * bend > np.abs(value - mean_of(far))) & (bend > 3.5 * calibration.sigma(beside - calibration.floor))
+def _is_abrupt(value: Array, near: list[Array], far: list[Array]) -> Array:
+    """A second pass, which leaves out round peaks."""
+    return 2 * np.abs(value - mean_of(near)) > np.abs(value - mean_of(far))
 
 
 def _is_lone(value: Array, near: list[Array], far: list[Array], spill: float, calibration: Calibration) -> Array:

@@ -8,7 +8,7 @@ from piddpm_runtime.arrays import LAST, TINY, Array, counting
 from piddpm_runtime.optics.bases import CosineBasis
 from piddpm_runtime.optics.blind import FREQUENCIES, Spectrum
 from piddpm_runtime.optics.calibration import Calibration, block_means
-from piddpm_runtime.optics.neighbours import extended, over_squares
+from piddpm_runtime.optics.neighbours import extended
 
 CELL = 16  # Pixels.
 SPREAD = 4.0  # Cells: the σ over which detail is added up, to find the place that has most.
@@ -24,11 +24,14 @@ def detail_around(planes: np.ndarray) -> Array:
 
     Hot pixels, cosmic rays and the edges of NaN do not count.
     """
-    eroded = over_squares(np.minimum, extended(planes[:, ::2, ::2], 2), 2)
-    down, across = eroded[:, 3:, 1:-2] - eroded[:, 1:-2, 1:-2], eroded[:, 1:-2, 3:] - eroded[:, 1:-2, 1:-2]
-    energy = np.abs(down) + np.abs(across)
+    # The least of four pixels in each square of 4 x 4.
+    rows = extended(planes[:, ::2, ::2], 1)
+    rows = np.minimum(rows[:, 1:-1:2], rows[:, 2::2])
+    eroded = extended(np.minimum(rows[..., 1:-1:2], rows[..., 2::2]), 1)
+    here = eroded[:, 1:-1, 1:-1]
+    energy = np.abs(eroded[:, 2:, 1:-1] - here) + np.abs(eroded[:, 1:-1, 2:] - here)
     energy = np.where(energy < LAST**0.25, energy, 0)
-    cells = block_means(energy * energy, CELL // 2)
+    cells = block_means(energy * energy, CELL // 4)
     return _gaussian(cells.shape[1]) @ cells @ _gaussian(cells.shape[2])
 
 
