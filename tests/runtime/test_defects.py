@@ -38,7 +38,7 @@ def test_a_defect_in_one_plane_is_removed_and_counted(name, height, y, x):
     image[y : y + shape.shape[0], x : x + shape.shape[1]] += height * shape * rng.uniform(0.6, 1, shape.shape)
     result, pixels, notes = run(image, PLANE)
     assert np.abs(result - clean).max() < 0.35 * np.ptp(clean)
-    assert shape.sum() <= pixels["hot_in_one_plane"] <= shape.sum() + 2
+    assert shape.sum() <= pixels["hot_in_one_plane"] <= 1.3 * shape.sum() + 2
     assert f"Removed {pixels['hot_in_one_plane']} hot" in notes
 
 

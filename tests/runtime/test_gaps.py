@@ -53,6 +53,12 @@ def test_a_blanked_patch_of_any_size(y, x, height, width, value):
     assert_left_out(PLANE, ((y <= Y) & (y + height > Y) & (x <= X) & (x + width > X))[0], value)
 
 
+@pytest.mark.parametrize("value", [0, np.nan])
+@pytest.mark.parametrize("mask", [np.random.default_rng(0).random((64, 64)) < 0.05, Y[0] % 7 == 0])
+def test_gaps_all_over_the_field(mask, value):
+    assert_left_out(PLANE, mask, value)
+
+
 @pytest.mark.parametrize("value", [0, 100, 140.5, np.nan])
 @pytest.mark.parametrize("scope", [WIDEFIELD, CONFOCAL])
 def test_the_wedges_of_a_deskewed_stack(scope, value):

@@ -91,6 +91,15 @@ def test_a_thin_layer_is_found_at_any_depth(place):
     assert brightness(40, place) == pytest.approx(brightness(13, 6), rel=0.05)
 
 
+@pytest.mark.parametrize("shift", [0, -270])
+def test_flicker_is_evened_out_beside_empty_space_and_a_blank_slice(shift, rng):
+    field = np.pad(volume((20, 64, 64), 3, rng, "vesicles"), [(0, 0), (32, 32), (300, 276)])
+    light = (simulate(field, WIDEFIELD, 20_000)[0] - 100) * rng.lognormal(0, 0.06, (20, 1, 1))
+    image = np.roll(light + 103, shift, -1)
+    image[-1] = 0
+    assert "lamp flicker" in " ".join(Restorer(WIDEFIELD).run(image).notes)
+
+
 def test_the_noise_line_is_found_from_a_speck_in_a_long_empty_series(rng):
     frames = rng.poisson(5, (300, 128, 128)).astype(np.float32)
     frames[201, 30:78, 70:118] = rng.poisson(5 + 3000 * ndimage.gaussian_filter(specimen(48, rng, "nuclei"), 3))

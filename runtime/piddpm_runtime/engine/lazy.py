@@ -12,7 +12,7 @@ from piddpm_runtime.engine.layout import Layout
 from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.engine.sweep import Sweep, has_totals, pieces
 from piddpm_runtime.options import Options
-from piddpm_runtime.stacks.flicker import patch_means
+from piddpm_runtime.stacks.flicker import cell_means
 from piddpm_runtime.tiling import Tile
 
 MERGED = 8  # Sweeps in one task.
@@ -50,7 +50,7 @@ def lazy_layers(image: da.Array, layout: Layout, options: Options, plan: Any) ->
     windows = windows.rechunk(
         (*leading, *(tuple(stop - start for _, start, stop in spans) for spans in (rows, columns)))
     )
-    patches = _patches(image).rechunk((*leading, -1, -1)) if layout.slices else None
+    cells = _cells(image).rechunk((*leading, -1, -1)) if layout.slices else None
 
     cores = [
         tuple(options.upscale * np.diff([*(span[0] for span in spans), length]))
@@ -60,7 +60,7 @@ def lazy_layers(image: da.Array, layout: Layout, options: Options, plan: Any) ->
         partial(_restore_block, tiles=tiles, columns=len(columns)),
         windows,
         plan,
-        patches,
+        cells,
         chunks=((len(options.layers),), *windows.chunks[:-2], *cores),
         new_axis=0,
         meta=np.empty((0,) * (image.ndim + 1), np.float32),
@@ -68,21 +68,22 @@ def lazy_layers(image: da.Array, layout: Layout, options: Options, plan: Any) ->
     return dict(zip(options.layers, layers, strict=True))
 
 
-def _patches(image: da.Array) -> da.Array:
+def _cells(image: da.Array) -> da.Array:
     planes = image.rechunk((*[1] * (image.ndim - 2), -1, -1))
-    count = len(patch_means(np.broadcast_to(0.0, image.shape[-2:])))
-    return planes.map_blocks(_patch_block, chunks=(*planes.chunks[:-2], 1, count), meta=np.empty((0,) * image.ndim))
+    grid = cell_means(np.broadcast_to(np.float32(0), image.shape[-2:])).shape
+    return planes.map_blocks(_cell_block, chunks=(*planes.chunks[:-2], *grid), meta=np.empty((0,) * image.ndim))
 
 
-def _patch_block(block: np.ndarray) -> np.ndarray:
-    return patch_means(block.reshape(block.shape[-2:]), has_gaps=True).reshape(*block.shape[:-2], 1, -1)
+def _cell_block(block: np.ndarray) -> np.ndarray:
+    cells = cell_means(block.reshape(block.shape[-2:]), has_gaps=True)
+    return cells.reshape(*block.shape[:-2], *cells.shape)
 
 
 def _restore_block(
-    block: np.ndarray, plan: Plan, patches: Any, tiles: list[Tile], columns: int, block_id: tuple = ()
+    block: np.ndarray, plan: Plan, cells: Any, tiles: list[Tile], columns: int, block_id: tuple = ()
 ) -> np.ndarray:
     tile = tiles[block_id[-2] * columns + block_id[-1]]
-    gains = None if patches is None else plan.lighting_from(patches.reshape(-1, patches.shape[-1]))[0]
+    gains = None if cells is None else plan.lighting_from(cells.reshape(-1, *cells.shape[-2:]))[0]
     layers = plan.restore(block.reshape(block.shape[-len(tile.core) :]), tile, 1, gains)[0]
     stacked = np.stack([layers[name] for name in plan.options.layers])
     return stacked.reshape(-1, *block.shape[:-2], *stacked.shape[-2:])

@@ -19,7 +19,7 @@ from piddpm_runtime.optics.inpainting import inpaint
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.optics.missing import Gaps, find_gaps
 from piddpm_runtime.stacks.blur import is_hazy
-from piddpm_runtime.stacks.flicker import patch_means, slice_gains
+from piddpm_runtime.stacks.flicker import cell_means, lit_patches, slice_gains
 from piddpm_runtime.stacks.missing import inpaint_stack
 from piddpm_runtime.tiling import Region, Tile
 
@@ -84,10 +84,10 @@ class Plan:
         if not self.layout.slices:
             return None, Findings()
         planes = (frame[slice(z, z + 1), slice(None), slice(None)][0] for z in range(self.layout.slices))
-        return self.lighting_from(np.array([patch_means(plane, self.survey.has_gaps) for plane in planes]))
+        return self.lighting_from(np.array([cell_means(plane, self.survey.has_gaps) for plane in planes]))
 
-    def lighting_from(self, patches: np.ndarray) -> tuple[np.ndarray | None, Findings]:
-        gains, faults = slice_gains(patches - self.survey.no_light, is_hazy(self.psf.sum(axis=(1, 2))))
+    def lighting_from(self, cells: np.ndarray) -> tuple[np.ndarray | None, Findings]:
+        gains, faults = slice_gains(lit_patches(cells) - self.survey.no_light, is_hazy(self.psf.sum(axis=(1, 2))))
         notes = tuple(f"The slices were evened out for {fault}." for fault in faults)
         return gains.astype(np.float32)[:, None, None] if faults else None, Findings(notes)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from piddpm_runtime.arrays import LAST, Array, Symbolic, single
 from piddpm_runtime.optics.calibration import BLOCK, NoiseLevels, block_means, darkest_level, lowest, noise_levels
+from piddpm_runtime.optics.inpainting import bridged
 from piddpm_runtime.optics.missing import find_gaps
 from piddpm_runtime.optics.signal import CELL, detail_around, side_around
 from piddpm_runtime.parallel import in_order
@@ -76,12 +77,15 @@ class Sweep:
     def of_piece(cls, pixels: np.ndarray, piece: Piece, totalled: bool = False) -> Self:
         """From a piece's pixels, (N, Y, X). For one plane, it can be traced."""
         counts, missing, saturated = single(pixels), np.intp(0), np.intp(0)
+        measured = counts
         if gaps := find_gaps(counts):
-            counts, (missing, saturated) = np.where(gaps.either, np.float32("nan"), counts), map(np.count_nonzero, gaps)
+            missing, saturated = map(np.count_nonzero, gaps)
+            # Scattered gaps would otherwise spoil every square.
+            measured, counts = np.where(gaps.either, np.float32("nan"), counts), bridged(counts, gaps.either)
         means = block_means(counts)
         floor, wide = darkest_level(counts, means), lowest(block_means(means, WIDE_BLOCK // BLOCK))
-        levels, excerpts = noise_levels(counts, means), _excerpts(counts, piece)
-        totals = _totals(counts, gaps is None) if totalled else None
+        levels, excerpts = noise_levels(counts, means), _excerpts(measured, detail_around(counts), piece)
+        totals = _totals(single(pixels), gaps.missing if gaps else None) if totalled else None
         return cls(floor, wide, levels, excerpts, pixels.size, missing, saturated, totals)
 
     def __add__(self, other: "Sweep") -> "Sweep":
@@ -119,16 +123,16 @@ def has_totals(count: int, shape: tuple[int, ...]) -> bool:
     return count > 2 and prod(shape) <= LARGEST_PIECE
 
 
-def _totals(counts: np.ndarray, whole: bool) -> Totals:
-    if whole:
+def _totals(counts: np.ndarray, missing: np.ndarray | None) -> Totals:
+    if missing is None:
         return Totals(counts.sum(axis=0), counts.max(axis=0), len(counts))
-    measured = ~np.isnan(counts)
+    measured = ~missing
     highest = counts.max(axis=0, where=measured, initial=-LAST)
     return Totals(counts.sum(axis=0, where=measured), highest, measured.sum(axis=0, dtype=np.int32))
 
 
-def _excerpts(counts: np.ndarray, piece: Piece) -> tuple[Excerpt, ...]:
-    detail, excerpts = detail_around(counts), []
+def _excerpts(counts: np.ndarray, detail: np.ndarray, piece: Piece) -> tuple[Excerpt, ...]:
+    excerpts = []
     columns, detail = detail.shape[2], detail.reshape(detail.shape[0], -1)
     most = detail.max(axis=1)
     distinct = [0] if isinstance(counts, Symbolic) else np.unique(-most, return_index=True)[1].tolist()

@@ -17,7 +17,9 @@ CUTOFFS = np.geomspace(0.06, 2, 56)
 EDGES = np.concatenate([np.geomspace(0.015, 0.1, 11)[:-1], np.linspace(0.1, 0.4, 21)[:-1], np.linspace(0.4, 0.7, 11)])
 FREQUENCIES = (EDGES[1:] + EDGES[:-1]) / 2
 SMALLEST_SIDE = 24
-IMPLAUSIBLE_CUTOFF = 3.0  # Pixels six times too coarse are more often a mistake, unless the image is as sharp as they.
+IMPLAUSIBLE_CUTOFF = (
+    4.0  # Pixels eight times too coarse are more often a mistake, unless the image is as sharp as they.
+)
 
 # log power = TERMS @ coefficients: a level, a power law and its bend, and the object's own softness.
 _LOG = np.log(FREQUENCIES / 0.1)

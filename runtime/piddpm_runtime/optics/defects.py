@@ -44,7 +44,7 @@ class Defects:
         if gaps is None:
             mask = hot_pixels(image, self.spill, calibration)
         else:
-            mask = hot_pixels(np.where(gaps, np.float32(0), image), self.spill, calibration) & ~grown(gaps, 2)
+            mask = hot_pixels(np.where(gaps, np.float32(0), image), self.spill, calibration, grown(gaps, 2))
         if self.fixed.size:
             mask[..., *self.fixed] = True
         return mask if gaps is None else mask & ~gaps
@@ -58,13 +58,16 @@ def spill_of(psf: np.ndarray) -> float:
     return float(np.clip((near - far) / max(focus[y, x] - far, 1e-20), 0, 1))
 
 
-def hot_pixels(image: np.ndarray, spill: float, calibration: Calibration) -> np.ndarray:
+def hot_pixels(
+    image: np.ndarray, spill: float, calibration: Calibration, ignored: np.ndarray | None = None
+) -> np.ndarray:
     """A mask of the pixels in (..., Y, X) whose light ends more abruptly than a real spot's could."""
     if image.ndim > 2:
-        return np.stack([hot_pixels(plane, spill, calibration) for plane in image])
+        planes = zip(image, [None] * len(image) if ignored is None else ignored, strict=True)
+        return np.stack([hot_pixels(plane, spill, calibration, skipped) for plane, skipped in planes])
     if not spill:
         return np.zeros_like(image, bool)
-    mask = _steep(image, calibration)
+    mask = _steep(image, calibration) if ignored is None else _steep(image, calibration) & ~ignored
     if surely(~mask.any()):
         return mask
     places = places_of(mask)
@@ -79,7 +82,8 @@ def hot_pixels(image: np.ndarray, spill: float, calibration: Calibration) -> np.
     cold = np.zeros_like(mask)
     mask[places], cold[places] = hot, lone & ~hot & (spill > UNDERSAMPLED)
     rare = np.count_nonzero(hot | lone) < MOST_DEFECTS * image.size + 100
-    return (cold if surely(~hot.any()) else cold | _with_clusters(image, mask, calibration)) & rare
+    mask = (cold if surely(~hot.any()) else cold | _with_clusters(image, mask, calibration)) & rare
+    return mask if ignored is None else mask & ~ignored
 
 
 def _steep(image: np.ndarray, calibration: Calibration) -> np.ndarray:

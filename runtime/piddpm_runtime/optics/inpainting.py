@@ -3,7 +3,7 @@
 import numpy as np
 
 from piddpm_runtime.arrays import Array, counting, surely
-from piddpm_runtime.optics.neighbours import cross, mean_of, places_of
+from piddpm_runtime.optics.neighbours import cross, extended, mean_of, places_of
 
 
 def inpaint(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -22,6 +22,18 @@ def inpaint(image: np.ndarray, mask: np.ndarray) -> np.ndarray:
     for _ in range(3):
         filled[places] = np.where(mask[places], mean_of(cross(filled, places, 1)), filled[places])
     return filled
+
+
+def bridged(planes: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """A copy of (N, Y, X) in which a masked pixel is the mean of the unmasked ones that touch it, or else NaN."""
+    totals, counts = (_box(np.where(mask, 0, each)) for each in (planes, np.ones_like(planes)))
+    return np.where(mask, np.where(counts > 0, totals / np.maximum(counts, 1), np.float32("nan")), planes)
+
+
+def _box(planes: np.ndarray) -> np.ndarray:
+    wide = extended(planes, 1)
+    rows = wide[:, :-2] + wide[:, 1:-1] + wide[:, 2:]
+    return rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]
 
 
 def _nearness(places: Array, length: int) -> Array:

@@ -15,6 +15,7 @@ PATCH = 5  # The side of a square of equal pixels that noise does not make by ch
 RUN = 15  # The same for a line of a value that also fills a patch.
 PLATEAU = 3  # The same at a plane's highest value. A smaller peak that touches it is data, or a hot pixel.
 MOST_TIES = 0.4  # Around padding, the share of pixels that equal the next. Counts of 0.7 photons reach it.
+FEWEST_STEPS = 4  # Of one count, between zero and the darkest place. Fewer, and zero is only a little darker.
 PLANE = (-2, -1)
 
 
@@ -100,8 +101,11 @@ def _runs(equal: np.ndarray) -> np.ndarray:
 def _stray_zeros(planes: np.ndarray, missing: np.ndarray) -> np.ndarray:
     """Zeros of any extent, with the rim that resampling dims, if no other pixel comes near to zero."""
     near = grown(missing | (planes == 0))
-    darkest = block_means(np.where(near, LAST / 100, planes)).min(axis=PLANE, keepdims=True)
-    between = ((planes <= darkest / 2) & ~near).any(axis=PLANE, keepdims=True)
+    share, total = (block_means(np.where(near, 0, each)) for each in (np.ones_like(planes), planes))
+    darkest = np.where(share >= 0.5, total / np.maximum(share, 0.5), LAST).min(axis=PLANE, keepdims=True)
+    between = ((planes < 0.55 * darkest) & ~near).any(axis=PLANE, keepdims=True)
+    steps = np.abs(planes[..., 1:] - planes[..., :-1])
+    between |= darkest < FEWEST_STEPS * np.where(steps > 0, steps, LAST / 10).min(axis=PLANE, keepdims=True)
     rim = near & (planes != 0)
     dimmed, counted = (mask.sum(axis=PLANE, keepdims=True) for mask in (rim & (planes < 0.8 * darkest), rim))
-    return ((planes == 0) | (rim & (4 * dimmed > counted))) & ~between & (darkest < LAST / 1e5)
+    return ((planes == 0) | (rim & (4 * dimmed > counted))) & ~between & (darkest < LAST)

@@ -14,9 +14,9 @@ CELL = 16  # Pixels.
 SPREAD = 4.0  # Cells: the σ over which detail is added up, to find the place that has most.
 DETAIL_FREQUENCY = 0.1  # Cycles per pixel. Nearly every microscope passes it, and haze has none.
 DETAIL_SIGMA = 6.0  # Pixels over which its power is averaged.
+FIELD_SIGMA = 24.0  # Pixels around it that count as the specimen's field.
 NOISE_MARGIN = 1.5  # Times the noise's power, which chance seldom adds.
-# The stack models learned from the means over whole fields, which are this much lower. Set on validation stacks.
-POWER_CONCENTRATION, LIGHT_CONCENTRATION = 6.0, 1.5
+LIGHT_FACTOR = 1.4  # The noise is that of a little more than the field's mean light. Set on validation stacks.
 
 
 def detail_around(planes: np.ndarray) -> Array:
@@ -30,9 +30,9 @@ def detail_around(planes: np.ndarray) -> Array:
     eroded = extended(np.minimum(rows[..., 1:-1:2], rows[..., 2::2]), 1)
     here = eroded[:, 1:-1, 1:-1]
     energy = np.abs(eroded[:, 2:, 1:-1] - here) + np.abs(eroded[:, 1:-1, 2:] - here)
-    energy = np.where(energy < LAST**0.25, energy, 0)
+    energy = np.where(energy < LAST**0.45, energy, 0)
     cells = block_means(energy * energy, CELL // 4)
-    return _gaussian(cells.shape[1]) @ cells @ _gaussian(cells.shape[2])
+    return _gaussian(cells.shape[1], SPREAD) @ cells @ _gaussian(cells.shape[2], SPREAD)
 
 
 def side_around(centre: Array, length: Array, side: int) -> slice:
@@ -61,17 +61,21 @@ class Signal(NamedTuple):
         power = basis.filter(basis.filter(scaled, band) ** 2, smooth) - noise
         # A faint even weight lets an image of noise alone come out as its plain mean.
         weights = np.maximum(power - NOISE_MARGIN * noise, 0) + 1e-3 * noise + TINY
-        weights = np.maximum(basis.filter(weights / weights.mean(), smooth), 0)
+        # What spreads past the edges is lost, as it would be to empty space there.
+        down, across = (_gaussian(length, FIELD_SIGMA) for length in plane.shape)
+        weights = down @ (weights / weights.mean()) @ across
+        inside = float(weights.mean()) / (2 * np.pi * FIELD_SIGMA**2)
+        weights /= weights.mean()
         local = float(np.mean(weights * variance))
         weighted = Spectrum.of((np.sqrt(weights) * (scaled - np.mean(weights * scaled)))[None], tapered=False)
         floor = calibration.floor_variance
-        usual = floor + max(local * unit**2 - floor, 0) / LIGHT_CONCENTRATION
+        usual = floor + inside * max(local * unit**2 - floor, 0) * LIGHT_FACTOR
         held = weighted.power > 0  # A small image leaves rings empty.
         rings = np.interp(FREQUENCIES, FREQUENCIES[held], weighted.power[held]) if held.any() else weighted.power
-        signal = np.maximum(rings - local, 0) * unit**2 / POWER_CONCENTRATION
-        return cls(Spectrum(usual + signal, weighted.counts), usual, float(np.mean(weights * power)) * unit**2)
+        signal = inside * np.maximum(rings - local, 0) * unit**2
+        return cls(Spectrum(usual + signal, weighted.counts), usual, inside * float(np.mean(weights * power)) * unit**2)
 
 
-def _gaussian(count: Array) -> Array:
-    distance = (counting(count)[:, None] - counting(count)).astype(np.float32) / SPREAD
+def _gaussian(count: Array, sigma: float) -> Array:
+    distance = (counting(count)[:, None] - counting(count)).astype(np.float32) / sigma
     return np.exp(-np.minimum(distance * distance / 2, 30))

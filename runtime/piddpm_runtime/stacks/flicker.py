@@ -1,25 +1,30 @@
 """Lamp flicker and bleaching between the slices of a stack."""
 
+from itertools import product, starmap
+
 import numpy as np
 from scipy import ndimage
 
 from piddpm_runtime.arrays import single
+from piddpm_runtime.optics.calibration import BLOCK, block_means
 from piddpm_runtime.optics.missing import find_gaps
 
 LEAST_FLICKER = 0.005  # RMS, as a share of the signal.
 LEAST_BLEACHING = 0.1  # Over the whole stack.
 FEWEST_SLICES = 8
+LEAST_LIGHT = 0.05  # Of the brightest place. Empty space shows nothing of the lamp.
+MOST_CELLS = 256  # Along a side.
 
 
 def slice_gains(patches: np.ndarray, hazy: bool) -> tuple[np.ndarray, list[str]]:
     """How much brighter each slice was lit than the average, and the names of the faults that are plainly there.
 
     `patches` is (Z, N): the mean signal in parts of each slice. A fault scales all parts alike; a specimen does not.
-    Slices and parts that were not measured are NaN.
+    Slices that were not measured are NaN.
     """
-    if np.isnan(patches).any():
-        taken, gains = ~np.isnan(patches).all(axis=1), np.ones(len(patches))
-        gains[taken], found = slice_gains(patches[taken][:, ~np.isnan(patches[taken]).any(axis=0)], hazy)
+    if (blank := np.isnan(patches).any(axis=1)).any():
+        gains = np.ones(len(patches))
+        gains[~blank], found = slice_gains(patches[~blank], hazy)
         return gains, found
     slices, gains = len(patches), np.ones(len(patches))
     faults: list[str] = []
@@ -48,15 +53,25 @@ def slice_gains(patches: np.ndarray, hazy: bool) -> tuple[np.ndarray, list[str]]
     return gains * (totals / gains).sum() / totals.sum(), faults
 
 
-def patch_means(plane: np.ndarray, has_gaps: bool = False) -> np.ndarray:
-    """The means of a 4 x 4 grid of parts, or of the whole of a very small plane. A part with missing pixels is NaN."""
-    if has_gaps and (gaps := find_gaps(single(plane)[None])):
+def cell_means(plane: np.ndarray, has_gaps: bool = False) -> np.ndarray:
+    """The means of a slice's small squares. One with missing pixels is NaN."""
+    plane = single(plane)
+    if has_gaps and (gaps := find_gaps(plane[None])):
         plane = np.where(gaps.missing[0], np.float32("nan"), plane)
-    parts = 4 if min(plane.shape) >= 16 else 1
-    height, width = (n // parts for n in plane.shape)
-    return (
-        plane[: parts * height, : parts * width]
-        .reshape(parts, height, parts, width)
-        .mean(axis=(1, 3), dtype=float)
-        .ravel()
+    return block_means(
+        plane, max(BLOCK if min(plane.shape) >= 4 * BLOCK else BLOCK // 2, max(plane.shape) // MOST_CELLS)
     )
+
+
+def lit_patches(cells: np.ndarray) -> np.ndarray:
+    """(Z, N): the means of a 4 x 4 grid over the rows and columns of (Z, Y, X) cells that hold the specimen."""
+    measured = ~np.isnan(cells).all(axis=(1, 2))
+    projection = cells[measured].mean(axis=0, dtype=float) if measured.any() else cells[0]
+    if min(projection.shape) < 4 or np.isnan(projection).all():
+        return cells.mean(axis=(1, 2))[:, None]
+    # The erosion takes out hot pixels.
+    heights = ndimage.grey_erosion(np.nan_to_num(projection - np.nanmin(projection)), 2)
+    lit = ndimage.binary_dilation(heights >= LEAST_LIGHT * heights.max(), iterations=2) & ~np.isnan(projection)
+    rows, columns = (np.array_split(np.flatnonzero(lit.any(axis=axis)), 4) for axis in (1, 0))
+    parts = [part for part in starmap(np.ix_, product(rows, columns)) if lit[part].any()]
+    return np.stack([cells[:, *part][:, lit[part]].mean(axis=1, dtype=float) for part in parts], axis=1)

@@ -6,11 +6,14 @@ from piddpm_runtime.engine.findings import Sample
 from piddpm_runtime.engine.methods.base import Sampled
 from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.optics.binning import binned
+from piddpm_runtime.optics.defects import UNDERSAMPLED, spill_of
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.trust import fit
 
-PLAIN_MISFIT = 1.6  # `--check` looks at more of the image, and can be stricter.
+# `--check` is stricter. With the right optics, a bright stack can miss by a tenth of its signal.
+PLAIN_MISFIT, PLAIN_TOLERANCE = 1.5, 0.15
 SMALLEST_SIDE = 32
+FEWEST_SLICES = 8  # Much of the light in fewer comes from objects that the result does not hold.
 MOST_INPAINTED = 0.1
 
 # How far past its trained range a value may lie before the result suffers, and what to do below and above it.
@@ -31,11 +34,14 @@ def failed_fit(plan: Plan, sample: Sample) -> list[str]:
     """A line if the result, blurred again, plainly does not match its image."""
     if min(sample.counts.shape[-2:]) < SMALLEST_SIDE or sample.inpainted.mean() > MOST_INPAINTED:
         return []
+    # An undersampled image does not show its noise apart from its detail, and is hardly sharpened.
+    if (plan.layout.slices or FEWEST_SLICES) < FEWEST_SLICES or spill_of(plan.psf) < UNDERSAMPLED:
+        return []
     if not isinstance(plan.method, Sampled) or not plan.calibration.floor_variance:
         return []
     image, result = sample.counts[None], (binned(sample.result) if plan.options.upscale > 1 else sample.result)[None]
     expected, residual = fit.residual(plan, result, image, sample.inpainted[None])
-    if (misfit := fit.misfit(plan, residual, expected)) <= PLAIN_MISFIT:
+    if (misfit := fit.misfit(plan, residual, expected, PLAIN_TOLERANCE)) <= PLAIN_MISFIT:
         return []
     return [
         f"The result does not fit the input (misfit {misfit:.1f} x noise). Check the pixel size, NA, wavelength and "

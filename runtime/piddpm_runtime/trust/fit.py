@@ -45,11 +45,11 @@ def judged(plan: Plan, planes: np.ndarray) -> np.ndarray:
     return planes[:, outer:-outer] if outer else planes
 
 
-def misfit(plan: Plan, residual: np.ndarray, expected: np.ndarray) -> float:
+def misfit(plan: Plan, residual: np.ndarray, expected: np.ndarray, tolerance: float = TOLERANCE) -> float:
     """The residual's RMS in the worst three rings of frequency, over what noise and a slightly wrong PSF allow."""
     # Clipping keeps a few hot pixels, or one bright speck, from speaking for the whole image.
     residual, expected = judged(plan, residual).clip(-6, 6), judged(plan, expected)
-    allowed = 1 + TOLERANCE**2 * ring_products(expected, expected) / np.mean(noise(plan, expected) ** 2, dtype=float)
+    allowed = 1 + tolerance**2 * ring_products(expected, expected) / np.mean(noise(plan, expected) ** 2, dtype=float)
     chance = 1 + 3 / np.sqrt(3 * _coefficients(residual))
     return float(np.sqrt((ndimage.uniform_filter1d(ring_products(residual, residual) / allowed, 3) / chance)[3:].max()))
 

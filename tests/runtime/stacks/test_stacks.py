@@ -10,7 +10,7 @@ from piddpm_runtime import Camera, InputError, Microscope, Restorer, psf, restor
 from piddpm_runtime.evaluation import score
 from piddpm_runtime.specimens.volumes import KINDS, volume
 from piddpm_runtime.stacks.blur import StackBlur, ring_transfer, stack_psf
-from piddpm_runtime.stacks.flicker import patch_means, slice_gains
+from piddpm_runtime.stacks.flicker import cell_means, lit_patches, slice_gains
 
 WIDEFIELD = Microscope(1.1, 540, 0.1, z_step_um=0.35)
 CONFOCAL = Microscope(1.35, 540, 0.07, z_step_um=0.22, modality="confocal")
@@ -118,4 +118,6 @@ def test_uneven_lighting_is_evened_out(fault, rng, caplog):
 def test_a_steady_lamp_is_left_alone(kind, scope):
     for seed, photons in enumerate((100, 3000, 1e5)):
         image, _ = acquire(scope, kind, photons=photons, seed=seed)
-        assert not slice_gains(np.array([patch_means(plane) for plane in image]) - 97, scope is WIDEFIELD)[1]
+        assert not slice_gains(lit_patches(np.array([cell_means(plane) for plane in image])) - 97, scope is WIDEFIELD)[
+            1
+        ]
