@@ -7,7 +7,7 @@ from itertools import combinations, product
 import numpy as np
 from suites import cases, interpolate, print_header, print_row, run_parts, sample
 
-from piddpm_runtime import Camera, Microscope, psf, restore
+from piddpm_runtime import Camera, Microscope, Restorer, psf, restore
 from piddpm_runtime.evaluation import psnr, score
 from piddpm_runtime.optics.binning import binned
 from piddpm_runtime.optics.blur import Blur
@@ -21,8 +21,10 @@ def suites() -> None:
     for suite, preset in product(("2d", "real", "3d"), PRESETS):
         rows = []
         for case in cases(suite):
-            result, before = restore(case.image, case.scope, preset=preset), case.image.mean()
-            flux = 100 * abs(result.mean(dtype=float) - before) / (before - case.offset)
+            found, before = Restorer(case.scope, preset=preset).run(case.image), case.image.mean()
+            result, (record,) = found.image, found.record["channels"]
+            factor, level = record.get("brightness_factor", 1), record.get("background", 0)
+            flux = 100 * abs(level + (result.mean(dtype=float) - level) / factor - before) / (before - case.offset)
             rows.append((case.psnr(result) - case.psnr(case.image), case.psnr(result) - case.best_rl_db, flux))
         means = np.mean(rows, axis=0)
         print_row(suite, preset, means[0], means[1], np.min(rows, axis=0)[1], means[2])

@@ -3,7 +3,6 @@
 The part `jobs` opens napari, so without a display put `xvfb-run -a` first.
 """
 
-import logging
 import subprocess
 import sys
 import tempfile
@@ -167,7 +166,6 @@ if __name__ == "__main__":
     import live
     import one_graph
 
-    logging.getLogger("piddpm").setLevel(logging.ERROR)
     others = [live.frames, interfaces.jobs, interfaces.hand_over, one_graph.graphs]
     others += [lightfield_speed.projection, lightfield_speed.pursuit]
     run_parts([planes, stacks, extras, command_line, *others, training, paper_size], sys.argv[1:])

@@ -1,6 +1,7 @@
 """The reference data named by PIDDPM_DATA, and scores against it."""
 
 import csv
+import logging
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -95,6 +96,7 @@ def print_header(*titles: str) -> None:
 
 def run_parts(parts: Iterable[Callable[[], None]], wanted: list[str]) -> None:
     """Run the parts that are named, or else all."""
+    logging.getLogger("piddpm").setLevel(logging.ERROR)
     by_name = {part.__name__: part for part in parts}
     if unknown := set(wanted) - set(by_name):
         raise SystemExit(f"{', '.join(unknown)}: choose among {', '.join(by_name)}.")

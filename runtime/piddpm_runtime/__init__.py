@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from piddpm_runtime.restorer import Restorer, restore
     from piddpm_runtime.simulation import simulate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 __all__ = ["Camera", "Cancelled", "InputError", "Microscope", "Restorer", "psf", "restore", "simulate"]
 
 # These need numpy, scipy and onnxruntime, which `piddpm --help` should not wait for.

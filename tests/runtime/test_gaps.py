@@ -121,6 +121,15 @@ def test_a_noise_peak_at_the_top_of_the_range_is_no_white_speck(rng):
     assert restore(image, PLANE).max() < 130
 
 
+def test_a_blank_slice_in_a_real_stack_is_not_taken_for_flicker(data):
+    stack, scope = tifffile.imread(data / "samples/dapi_widefield_stack.tif"), Microscope(1.45, 461, 0.13, 0.3)
+    expected, others = restore(stack, scope), np.arange(40) != 25
+    stack[25] = 0
+    found = Restorer(scope).run(stack)
+    assert "flicker" not in " ".join(found.notes)
+    assert rms((found.image - expected)[others]) < 0.1 * expected.std()
+
+
 def test_the_real_nucleus_has_no_white_specks(piddpm, data):
     source = data / "benchmark/lowlight/input/hagen_nucleus.ome.tif"
     assert piddpm("restore", source, "-o", "out.tif").status == 0

@@ -23,8 +23,12 @@ def slice_gains(patches: np.ndarray, hazy: bool) -> tuple[np.ndarray, list[str]]
     Slices that were not measured are NaN.
     """
     if (blank := np.isnan(patches).any(axis=1)).any():
-        gains = np.ones(len(patches))
-        gains[~blank], found = slice_gains(patches[~blank], hazy)
+        gains, taken = np.ones(len(patches)), np.flatnonzero(~blank)
+        if not taken.size:
+            return gains, []
+        # Closing up a gap in the middle would make a jump.
+        span = np.arange(taken[0], taken[-1] + 1)
+        gains[span], found = slice_gains(np.array([np.interp(span, taken, part[taken]) for part in patches.T]).T, hazy)
         return gains, found
     slices, gains = len(patches), np.ones(len(patches))
     faults: list[str] = []

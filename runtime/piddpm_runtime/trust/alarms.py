@@ -1,8 +1,11 @@
 """The checks that every run makes. They cost little, speak only when plainly needed, and give the next step."""
 
+from copy import copy
+
 import numpy as np
 
 from piddpm_runtime.engine.findings import Sample
+from piddpm_runtime.engine.layout import widened_kernel
 from piddpm_runtime.engine.methods.base import Sampled
 from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.optics.binning import binned
@@ -40,6 +43,9 @@ def failed_fit(plan: Plan, sample: Sample) -> list[str]:
     if not isinstance(plan.method, Sampled) or not plan.calibration.floor_variance:
         return []
     image, result = sample.counts[None], (binned(sample.result) if plan.options.upscale > 1 else sample.result)[None]
+    if plan.band_step:  # The fit is that of the optics which the image was restored with.
+        plan = copy(plan)
+        plan.psf = widened_kernel(plan.optics, plan.band_step, 1)  # type: ignore[arg-type]
     expected, residual = fit.residual(plan, result, image, sample.inpainted[None])
     if (misfit := fit.misfit(plan, residual, expected, PLAIN_TOLERANCE)) <= PLAIN_MISFIT:
         return []
