@@ -24,7 +24,7 @@ def coverage() -> None:
             found = Restorer(case.scope, preset=preset, uncertainty=True).run(case.image)
             truth = case.truth
             if case.fit:
-                slope, intercept = np.polyfit(found.image.ravel(), truth.ravel(), 1)
+                slope, intercept = np.polyfit(found.image.ravel().astype(float), truth.ravel(), 1)
                 truth = (truth - intercept) / slope
             covered = np.abs(found.image - truth) <= Z_90 * found.std
             groups[f"{suite}, {preset}, {case.group}"].append(

@@ -61,14 +61,6 @@ def take(table: Array, places: Array, axis: int = 0) -> Array:
     return np.take(np.asarray(table, like=places) if isinstance(places, Symbolic) else table, places, axis)  # type: ignore[call-overload]
 
 
-def stable_order(keys: np.ndarray) -> Array:
-    """A stable `argsort` of float32 numbers. Sorting them together with their places is five times as fast."""
-    if isinstance(keys, Symbolic):
-        return np.argsort(keys, kind="stable")
-    bits = (keys + np.float32(0)).view(np.int32).astype(np.int64)
-    return np.sort(np.where(bits < 0, -(2**31) - bits, bits) << 32 | np.arange(len(keys))) & 2**32 - 1
-
-
 def single(image: np.ndarray) -> np.ndarray:
     """The image as float32. A value too large for that becomes infinite."""
     if isinstance(image, Symbolic):

@@ -15,7 +15,7 @@ from piddpm_runtime.engine.sweep import Sweep
 from piddpm_runtime.engine.workers import Tally, restore_array
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.files.channels import ChannelOptics
-from piddpm_runtime.files.planning import PreparedChannel, plan_channel, restoration_record
+from piddpm_runtime.files.planning import PreparedChannel, plan_channel, refuse_too_deep, restoration_record
 from piddpm_runtime.notes import NoteLog
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
@@ -82,7 +82,7 @@ class Restorer:
             return self._lazily(pixels)
         tally = Tally(pixels.size, progress, cancel)
         tally.advance(0)
-        channel = self._planned(self._slices(pixels.shape), Sweep.of(_planes(pixels), self.options.cores, tally.pause))
+        channel = self._surveyed(pixels, tally.pause)
         assert channel.plan
         channel.plan.method.pause = tally.pause  # type: ignore[method-assign]
         layers, findings = restore_array(channel.plan, pixels, tally.advance, channel.sampled_frame)
@@ -94,7 +94,7 @@ class Restorer:
     def check(self, image: ArrayLike) -> Checks:
         """Checks that need no ground truth, on the part of the image or series that has most detail."""
         pixels = _checked(image)
-        channel = self._planned(self._slices(pixels.shape), Sweep.of(_planes(pixels), self.options.cores))
+        channel = self._surveyed(pixels)
         assert channel.plan
         frame = np.unravel_index(channel.sampled_frame, pixels.shape[: -3 if channel.stacks else -2])
         return check(channel.plan, [pixels[tuple(map(int, frame))]])
@@ -110,6 +110,11 @@ class Restorer:
         layers = lazy_layers(pixels, Layout.of(self.options, self.optics, depth), self.options, channel.plan)
         record = delayed(partial(restoration_record, options=self.options, provenance={}))([channel])
         return _restoration(layers, channel.optics.notes, record)
+
+    def _surveyed(self, pixels: Any, pause: Callable[[], None] = lambda: None) -> PreparedChannel:
+        slices, planes = self._slices(pixels.shape), [pixels[index] for index in np.ndindex(pixels.shape[:-2])]
+        refuse_too_deep(ChannelOptics.from_program(self._stated, self.options), self.options, slices)
+        return self._planned(slices, Sweep.of(planes, self.options.cores, pause))
 
     def _planned(self, slices: int, sweep: Sweep, logged: bool = False) -> PreparedChannel:
         channel = plan_channel(sweep, ChannelOptics.from_program(self._stated, self.options), self.options, slices)
@@ -130,10 +135,6 @@ def restore(image: ArrayLike, optics: Microscope | ArrayLike | None = None, **op
 def _restoration(layers: dict[str, Any], notes: Any, record: Any) -> Restoration:
     draws = tuple(layer for name, layer in layers.items() if name.startswith("draw"))
     return Restoration(layers["image"], layers.get("std"), layers.get("spread"), draws, notes, record)
-
-
-def _planes(pixels: Any) -> list[Any]:
-    return [pixels[index] for index in np.ndindex(pixels.shape[:-2])]
 
 
 def _checked(given: ArrayLike) -> Any:

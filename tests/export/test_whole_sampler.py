@@ -104,6 +104,11 @@ def test_the_graph_matches_the_restorer_on_any_frame(exported, name):
     assert_matches(exported("plain"), Restorer(SCOPE, model="standard", uncertainty=True), FRAMES[name]())
 
 
+def test_rounding_does_not_make_the_graph_survey_a_large_frame_differently(exported):
+    image = frame((700, 700), photons=30) * np.float32(1.37) + np.random.default_rng(0).random((700, 700), np.float32)
+    assert_matches(exported("plain"), Restorer(SCOPE, model="standard", uncertainty=True), image)
+
+
 def test_the_context_names_padding_that_a_frame_is_too_small_to_show(exported):
     image = frame(region=np.s_[:, 40:42], value=90).astype(np.float32)
     context = np.array([np.nan, 0, 0, np.nan, 90, 0, 0, 0], np.float32)

@@ -2,7 +2,9 @@
 
 import tracemalloc
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
+from operator import add
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from piddpm_runtime import Microscope, Restorer, psf, restore, simulate
+from piddpm_runtime import Camera, InputError, Microscope, Restorer, psf, restore, simulate
 from piddpm_runtime.engine.survey import Survey
+from piddpm_runtime.engine.sweep import Sweep
+from piddpm_runtime.files.preparing import prepare
+from piddpm_runtime.files.request import Request
+from piddpm_runtime.io.scene import Channel, Scene
 from piddpm_runtime.options import Options
 from piddpm_runtime.specimens import specimen
 from piddpm_runtime.specimens.volumes import volume
@@ -106,6 +112,26 @@ def test_the_noise_line_is_found_from_a_speck_in_a_long_empty_series(rng):
     found = Survey.of(2.5 * frames + 100, Options())
     assert found.calibration.gain == pytest.approx(2.5, rel=0.15)
     assert found.sweep.excerpts[0].plane == 201
+
+
+def test_the_noise_line_survives_any_number_of_pieces(rng):
+    camera, light = Camera(2.5, 100, 2), 5 + 2000 * ndimage.gaussian_filter(specimen(64, rng, "nuclei"), 3)
+    empty, lit = (Sweep.of([camera.expose(each, rng)]) for each in (np.full((64, 64), 5.0), light))
+    whole = reduce(add, [empty] * 300 + [lit] + [empty] * 300)
+    assert len(whole.levels.mean) < 3000
+    assert Survey.of(whole, Options()).calibration.gain == pytest.approx(2.5, rel=0.25)
+
+
+def test_a_specimen_is_found_at_the_end_of_a_very_long_strip(rng):
+    strip = rng.poisson(5, (24, 200_000)).astype(np.uint16)
+    strip[:, -90:-66] += (500 * specimen(24, rng, "filaments")).astype(np.uint16)
+    assert Sweep.of([strip]).excerpts[0].centre[1] == pytest.approx(200_000 - 78, abs=24)
+
+
+def test_too_deep_a_stack_is_refused_before_it_is_read():
+    unreadable = Scene(SimpleNamespace(shape=(600, 64, 64)), "ZYX", (Channel(),), pixel_um=0.08, z_step_um=0.25)
+    with pytest.raises(InputError, match="limit of 512"):
+        prepare(unreadable, Request(given={"na": (1.2,), "emission_nm": (520,)}))
 
 
 def test_a_survey_holds_only_a_few_planes_at_a_time(rng):

@@ -18,7 +18,7 @@ from piddpm_runtime.parallel import in_order
 from piddpm_runtime.tiling import Region
 
 PIECE_PIXELS = 2**20  # Small planes are taken together, up to this many pixels.
-LARGEST_PIECE = 2**26  # A larger plane is taken in parts.
+LARGEST_PIECE, LONGEST_SIDE = 2**26, 2**14  # A larger plane is taken in parts.
 EXCERPTS, EXCERPT_SIDE = 4, 448
 WIDE_BLOCK = 32  # Pixels over which the background is averaged.
 
@@ -95,7 +95,7 @@ class Sweep:
         return Sweep(
             min(self.floor, other.floor),
             min(self.background, other.background),
-            NoiseLevels(*map(np.concat, zip(self.levels, other.levels, strict=True))),
+            self.levels.joined(other.levels),
             tuple(excerpts[detail] for detail in sorted(excerpts, reverse=True)[:EXCERPTS]),
             self.pixels + other.pixels,
             self.missing + other.missing,
@@ -108,7 +108,7 @@ class Sweep:
 
 def pieces(count: int, shape: tuple[int, ...]) -> list[Piece]:
     """The parts in which `count` planes are swept."""
-    splits = [-(-length // isqrt(LARGEST_PIECE)) if prod(shape) > LARGEST_PIECE else 1 for length in shape]
+    splits = [-(-length // isqrt(LARGEST_PIECE)) if _is_huge(shape) else 1 for length in shape]
     sides = [
         [slice(n * length // parts, (n + 1) * length // parts) for n in range(parts)]
         for length, parts in zip(shape, splits, strict=True)
@@ -120,7 +120,11 @@ def pieces(count: int, shape: tuple[int, ...]) -> list[Piece]:
 
 def has_totals(count: int, shape: tuple[int, ...]) -> bool:
     """Whether there are enough planes to show which pixels always read high, and memory for their totals."""
-    return count > 2 and prod(shape) <= LARGEST_PIECE
+    return count > 2 and not _is_huge(shape)
+
+
+def _is_huge(shape: tuple[int, ...]) -> bool:
+    return prod(shape) > LARGEST_PIECE or max(shape) > LONGEST_SIDE
 
 
 def _totals(counts: np.ndarray, missing: np.ndarray | None) -> Totals:

@@ -5,13 +5,14 @@ from typing import Any
 
 from piddpm_runtime import __version__
 from piddpm_runtime.engine.findings import Findings
-from piddpm_runtime.engine.layout import why_not_3d
+from piddpm_runtime.engine.layout import Layout, why_not_3d
 from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.engine.survey import Survey
 from piddpm_runtime.engine.sweep import Sweep
-from piddpm_runtime.files.channels import ChannelOptics
+from piddpm_runtime.files.channels import NOT_FROM_OPTICS, ChannelOptics
 from piddpm_runtime.notes import Remark
 from piddpm_runtime.options import Options
+from piddpm_runtime.stacks.blur import MOST_SLICES
 from piddpm_runtime.trust.alarms import failed_fit, unlike_training
 
 CAMERA = ("gain", "offset", "read_noise")
@@ -56,6 +57,13 @@ class PreparedChannel:
                 found |= {"brightness_factor": plan.brightness_factor, "background": plan.survey.background}
         found |= {"checks": self.section.checks.summary()} if self.section else {}
         return {"input_channel": self.index, "optics": self.optics.record(), **found, "notes": self.optics.notes}
+
+
+def refuse_too_deep(optics: ChannelOptics, options: Options, slices: int) -> None:
+    """Before any plane is read, if the stated optics would have the stack restored in 3D."""
+    modelled = not (optics.missing or optics.deconvolved or optics.instrument in (*THIN_LIGHT, *NOT_FROM_OPTICS))
+    if slices > MOST_SLICES and modelled and not why_not_3d(options, stated := optics.stated(3), slices):
+        Layout.of(options, stated, slices)
 
 
 def plan_channel(sweep: Sweep, optics: ChannelOptics, options: Options, slices: int, index: int = 0) -> PreparedChannel:

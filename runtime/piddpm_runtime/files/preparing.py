@@ -10,7 +10,7 @@ from piddpm_runtime.engine.layout import largest_tile
 from piddpm_runtime.engine.sweep import Sweep
 from piddpm_runtime.files.axes import View, frame_indices
 from piddpm_runtime.files.channels import ChannelOptics, channel_optics
-from piddpm_runtime.files.planning import PreparedChannel, plan_channel, restoration_record
+from piddpm_runtime.files.planning import PreparedChannel, plan_channel, refuse_too_deep, restoration_record
 from piddpm_runtime.files.request import Request
 from piddpm_runtime.io.ome_tiff import Blank
 from piddpm_runtime.io.scene import Channel, Scene
@@ -45,6 +45,7 @@ def _prepare_channel(
         optics.notes.append("Transmitted light is not fluorescence, so it is passed through unchanged.")
         return PreparedChannel(index, optics, None)
     options = replace(request.options, tile=scene_tile(scene, request.options))
+    refuse_too_deep(optics, options, scene.size("Z"))
     sweep = sweep_channel(scene, index, options.cores, pause)
     channel = plan_channel(sweep, optics, options, scene.size("Z"), index)
     if channel.stacks:  # Z need not be the last of a file's leading axes.
@@ -61,10 +62,8 @@ def _section(scene: Scene, channel: PreparedChannel, request: Request) -> Sectio
     """Checks on the frame with most detail, and for planes on a few more that are spread over the series."""
     assert channel.plan
     indices = frame_indices(scene, channel.index, channel.stacks)
-    spread = [] if channel.stacks else np.linspace(0, len(indices) - 1, CHECKED_PLANES - 1).round().astype(int).tolist()
-    places = sorted(
-        {*(range(len(indices)) if spread and len(indices) <= CHECKED_PLANES else spread), channel.sampled_frame}
-    )
+    spread = np.linspace(0, len(indices) - 1, 0 if channel.stacks else CHECKED_PLANES - 1).round().astype(int)
+    places = sorted({*spread.tolist(), channel.sampled_frame})
     chosen = [indices[place] for place in places]
     # A report shows the uncertainty, whether or not it is also written.
     plan = channel.plan.with_options(uncertainty=request.report and request.options.has_uncertainty, save_draws=False)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piddpm_runtime.arrays import LAST, TINY, Array, choose, counting, namespace, number, stable_order, surely
+from piddpm_runtime.arrays import LAST, TINY, Array, Symbolic, choose, counting, namespace, number, surely
 from piddpm_runtime.optics.camera import Camera
 
 BLOCK = 8  # The side of the squares whose mean and variance are compared.
@@ -14,6 +14,8 @@ ORDER = 4  # Of the differences. They pass the spectrum's corner, where a micros
 LEVELS, GROUP = 16, 64  # Groups of squares, and the most in one. More do not improve the fit.
 BRIGHTEST = 12  # Squares that are left out of the range of brightness.
 SPIKE_SIGMAS = 15
+GOLDEN = 40503  # 2¹⁶ over the golden ratio. Its multiples are spread evenly.
+MOST_POINTS = 2048
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,18 @@ class NoiseLevels(NamedTuple):
     variance: Array
     squares: Array  # How many each group holds. A group with none is ignored.
 
+    def joined(self, other: "NoiseLevels") -> "NoiseLevels":
+        both = NoiseLevels(*(np.concat(pair) for pair in zip(self, other, strict=True)))
+        return both if len(both.mean) <= MOST_POINTS else both.binned(MOST_POINTS // 4)
+
+    def binned(self, count: int) -> "NoiseLevels":
+        """At most about `count` points, in which those of nearly one brightness have become one."""
+        heights = np.sqrt(np.maximum(self.mean - self.mean.min(where=self.squares > 0, initial=LAST), 0))
+        bins = (heights / (heights.max() + TINY) * count).astype(int)
+        sizes = np.bincount(bins, self.squares)
+        mean, variance = (np.bincount(bins, self.squares * each) / np.maximum(sizes, 1) for each in self[:2])
+        return NoiseLevels(mean, variance, sizes)
+
 
 def calibrate(images: np.ndarray, **camera: float) -> Calibration:
     """One calibration for all the planes in (..., Y, X), leaving out squares that hold a NaN."""
@@ -64,6 +78,8 @@ def fit_calibration(
     """The line through the levels. What is known of the camera replaces that part of the fit."""
     if gain is not None and offset is not None and read_noise is not None:
         return Calibration(floor, Camera(gain, offset, read_noise).variance(floor), gain)
+    if not isinstance(levels.mean, Symbolic) and len(levels.mean) > LEVELS:
+        levels = levels.binned(2 * LEVELS)  # Or the many points of an empty background would set the slope.
     return Calibration(floor, *_fit_line(np.maximum(levels.mean - floor, 0), levels.variance, levels.squares, gain))
 
 
@@ -123,17 +139,20 @@ def _by_brightness(means: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     Half of the groups' edges share out the squares, and half the range of brightness. So a small specimen in an
     empty field has groups of its own.
     """
-    keys = np.where(np.isnan(means), LAST, means)
-    order, count, half = stable_order(keys), np.count_nonzero(keys < LAST), LEVELS // 2
-    ranked = keys[order]
+    keys, total, half = np.where(np.isnan(means), LAST, means), means.shape[0], LEVELS // 2
+    ranked, count = np.sort(keys), np.count_nonzero(keys < LAST)
     span = ranked[np.maximum(count - np.minimum(count // 8 + 1, BRIGHTEST), 0)] - ranked[0]
-    steps = ranked[0] + span * (np.arange(1, half + 1, dtype=np.float32)[:, None] / (half + 1)) ** 2
-    edges = np.sort(np.concat([np.arange(half + 1) * count // half, np.minimum((ranked < steps).sum(axis=1), count)]))
-    starts, sizes = edges[:-1, None], (edges[1:] - edges[:-1])[:, None]
-    most = np.minimum(means.shape[0] // half + 1, GROUP)
-    ranks = starts + counting(most) * np.maximum(sizes, most) // most
-    common = (edges[:-1] <= count * 9 // 10) & (count * 9 // 10 < edges[1:])
-    return order[np.minimum(ranks, means.shape[0] - 1)], counting(most) < sizes, common
+    steps = ranked[0] + span * (np.arange(1, half + 1, dtype=np.float32) / (half + 1)) ** 2
+    edges = np.sort(np.concat([ranked[np.arange(1, half) * count // half], steps, np.array([LAST])]))
+    passed = keys >= edges[:, None]
+    ends = total - passed.sum(axis=1)
+    starts = np.concat([np.zeros(1, int), ends[:-1]])
+    # A group takes its squares in a fixed, scattered order, so that one more member changes only one of them.
+    places = counting(total)
+    order = np.sort((passed.sum(axis=0) * 2**16 + places * GOLDEN % 2**16) * total + places)
+    ranks = starts[:, None] + counting(np.minimum(total // half + 1, GROUP))
+    common = (starts <= count * 9 // 10) & (count * 9 // 10 < ends)
+    return order[np.minimum(ranks, total - 1)] % total, ranks < ends[:, None], common
 
 
 def _patches(planes: np.ndarray, squares: np.ndarray, grid: tuple[int, ...]) -> np.ndarray:

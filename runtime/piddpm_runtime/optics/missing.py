@@ -73,9 +73,8 @@ def _patches(planes: np.ndarray, known: np.ndarray, low: np.ndarray) -> np.ndarr
     rim, border = (grown(patches, reach) & ~patches & ~known for reach in (1, 3))
     level = around(np.maximum, np.where(patches, planes, -LAST), 1)
     step = np.abs(planes - level)
-    least = np.where(rim & (step > 0), step, LAST).min(
-        axis=PLANE, keepdims=True
-    )  # One count or photon, if the background fades.
+    # If the background fades, the least step is one count or photon.
+    least = np.where(rim & (step > 0), step, LAST).min(axis=PLANE, keepdims=True)
     clipped = (level == low) & (step < (around(np.maximum, planes, 3) - level) / 4)
     fading = rim & (clipped | (step < 1.001 * least))
     tied, fading, rim, border = (

@@ -57,13 +57,13 @@ def failed_fit(plan: Plan, sample: Sample) -> list[str]:
 
 def unlike_training(plan: Plan) -> list[str]:
     """A line for each way in which the image lies well outside what the model was trained on."""
-    return [
-        f"The image is outside the model's training: {_phrase(name, value, low, high)}. {advice[value > high]}"
-        for name, (value, low, high) in _against_training(plan).items()
-        if name in TOLERATED
-        for slack, *advice in [TOLERATED[name]]
-        if not low / slack <= value <= high * slack
-    ]
+    lines = []
+    for name, (value, low, high) in _against_training(plan).items():
+        slack, below, above = TOLERATED.get(name, (np.inf, "", ""))
+        if not low / slack <= value <= high * slack:
+            advice = above if value > high else below
+            lines.append(f"The image is outside the model's training: {_phrase(name, value, low, high)}. {advice}")
+    return lines
 
 
 def outside_training(plan: Plan) -> tuple[str, ...]:
@@ -87,8 +87,8 @@ def _against_training(plan: Plan) -> dict[str, tuple[float, ...]]:
     if noise.gain:
         # The light that the noise stands for. An even field does not fix the gain, so its own contrast bounds it.
         signal = plan.survey.brightest - noise.floor
-        implied = float(noise.variance(np.array(signal))) / noise.gain**2
-        found["photons"] = min(implied, max(signal**2 / float(noise.variance(np.array(signal))), 100))
+        variance = noise.variance(signal)
+        found["photons"] = min(variance / noise.gain**2, max(signal**2 / variance, 100))
     if isinstance(scope := plan.optics, Microscope):
         if not plan.estimated:
             found |= {"cutoff": scope.cutoff, "na": scope.na, "emission_nm": scope.emission_nm}
