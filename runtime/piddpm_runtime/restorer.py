@@ -106,20 +106,21 @@ class Restorer:
 
         slices = self._slices(pixels.shape)
         depth = None if slices == 1 or why_not_3d(self.options, self.optics, slices) else slices
-        channel = delayed(partial(self._planned, slices, logged=True))(lazy_sweep(pixels))
+        channel = delayed(partial(self._planned_and_logged, slices))(lazy_sweep(pixels))
         layers = lazy_layers(pixels, Layout.of(self.options, self.optics, depth), self.options, channel.plan)
         record = delayed(partial(restoration_record, options=self.options, provenance={}))([channel])
         return _restoration(layers, channel.optics.notes, record)
 
     def _surveyed(self, pixels: Any, pause: Callable[[], None] = lambda: None) -> PreparedChannel:
         slices, planes = self._slices(pixels.shape), [pixels[index] for index in np.ndindex(pixels.shape[:-2])]
-        refuse_too_deep(ChannelOptics.from_program(self._stated, self.options), self.options, slices)
-        return self._planned(slices, Sweep.of(planes, self.options.cores, pause))
+        optics = ChannelOptics.from_program(self._stated, self.options)
+        refuse_too_deep(optics, self.options, slices)
+        return plan_channel(Sweep.of(planes, self.options.cores, pause), optics, self.options, slices)
 
-    def _planned(self, slices: int, sweep: Sweep, logged: bool = False) -> PreparedChannel:
+    def _planned_and_logged(self, slices: int, sweep: Sweep) -> PreparedChannel:
+        """A dask task. It may be computed again, so each run starts from fresh optics and notes."""
         channel = plan_channel(sweep, ChannelOptics.from_program(self._stated, self.options), self.options, slices)
-        if logged:
-            self._log(channel.optics.notes)
+        self._log(channel.optics.notes)
         return channel
 
     def _slices(self, shape: tuple[int, ...]) -> int:

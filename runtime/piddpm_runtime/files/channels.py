@@ -215,8 +215,10 @@ def _contradiction(survey: Survey, scope: Microscope) -> str | None:
         return TOO_SHARP
     if not spectrum.is_blurrier_than(scope):
         return None
-    pitch = f" Is {scope.pixel_um:g} µm the camera's pitch? Divide it by the magnification." * (scope.pixel_um >= 2)
-    return f"The image is far blurrier than its optics imply: check the pixel size, NA and focus.{pitch}"
+    line = "The image is far blurrier than its optics imply: check the pixel size, NA and focus."
+    if scope.pixel_um >= 2:
+        line += f" Is {scope.pixel_um:g} µm the camera's pitch? Divide it by the magnification."
+    return line
 
 
 def _plain(value: Any) -> Any:

@@ -92,10 +92,9 @@ def restore_file(
                 for number, (scene, channels) in enumerate(zip(scenes, prepared, strict=True))
             ]
 
-        blanks = described()
-        total = sum(prod(blank.pixels.shape) for blank in blanks) / request.options.upscale**2
         job = f"{fingerprint[:16]}{request.options.tile}v{__version__.replace('.', '')}"
-        files = ResultFiles(result, blanks, _chunks(scenes, prepared, request.options), job, request.options, described)
+        files = ResultFiles(result, described, _chunks(scenes, prepared, request.options), job, request.options)
+        total = sum(prod(blank.pixels.shape) for blank in files.blanks) / request.options.upscale**2
         if cluster:
             how = request.axes, "z_step_um" in request.given
             scenes = [

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import product
 from operator import or_
 from pathlib import Path
@@ -31,19 +31,22 @@ class ResultFiles:
 
     Args:
         result: The path of the layer "image".
-        blanks: The scenes of each layer.
+        describe: Gives the scenes of each layer, with their records as they then stand.
         chunks: For a store, each scene's chunk size in Y and X.
         job: An unfinished store is resumed only by the same job.
         options: They say which layers there are.
-        finished: Gives the blanks again, with what restoring has added to their records.
     """
 
     result: Path
-    blanks: Sequence[Scene]
+    describe: ome_tiff.Finished
     chunks: Sequence[Sequence[int]]
     job: str
     options: Options
-    finished: ome_tiff.Finished
+
+    @cached_property
+    def blanks(self) -> Sequence[Scene]:
+        """The scenes before anything is restored."""
+        return self.describe()
 
     @contextmanager
     def as_float32(self) -> Iterator[Arrays]:
@@ -107,7 +110,7 @@ class ResultFiles:
         self, layer: str, scalings: Mapping[ChannelKey, Scaling] | None = None
     ) -> AbstractContextManager[list[Any]]:
         def finished() -> list[Scene]:
-            return [_described(blank, layer, scalings) for blank in self.finished()]
+            return [_described(blank, layer, scalings) for blank in self.describe()]
 
         path = layer_path(self.result, layer)
         if not is_store(path):

@@ -46,8 +46,8 @@ class Solved(Method):
 
 class Wiener(Solved):
     def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
-        estimate = self.solver.wiener(counts, threads)[self.solver.blur.inside]
-        return {"image": self.solver.blur.with_all_light(estimate, counts, self.no_light, threads)}
+        estimate = self.solver.wiener(counts, threads)[self.blur.inside]
+        return {"image": self.blur.with_all_light(estimate, counts, self.no_light, threads)}
 
 
 class Diffusion(Solved, Sampled):
@@ -66,5 +66,5 @@ class Diffusion(Solved, Sampled):
         if "std" in layers:
             np.hypot(layers["std"], STRAY_SHARE * pooled(layers["image"]), out=layers["std"])
         for name in self.options.objects:
-            solver.blur.with_all_light(layers[name], counts, self.no_light, threads)
+            self.blur.with_all_light(layers[name], counts, self.no_light, threads)
         return layers
