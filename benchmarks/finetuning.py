@@ -14,7 +14,7 @@ from suites import print_header, print_row, sample
 
 from piddpm_runtime import Microscope, restore, simulate
 from piddpm_runtime.evaluation import psnr
-from piddpm_runtime.optics.binning import binned
+from piddpm_runtime.physics.binning import binned
 
 OPTICS = {"na": 1.49, "emission_nm": 670, "pixel_um": 0.06}
 

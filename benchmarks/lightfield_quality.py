@@ -15,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
+from accelerated import accelerated_richardson_lucy
 from lightfield_peer import Pyolaf
 from scipy import ndimage
 from skimage.metrics import structural_similarity
 from suites import data, fitted, print_header, print_row, run_parts
 from timing import COMMAND
 
-from piddpm_runtime.classical import Operator, richardson_lucy_estimates
 from piddpm_runtime.evaluation import psnr
 from piddpm_runtime.lightfield import (
     Calibration,
@@ -37,6 +37,8 @@ from piddpm_runtime.lightfield import (
     train,
 )
 from piddpm_runtime.lightfield.grid import aligned_grid
+from piddpm_runtime.methods.classical import richardson_lucy
+from piddpm_runtime.physics.base import Operator
 from piddpm_runtime.specimens.volumes import volume
 
 OPTICS, VOXELS = Optics(60, 1.2, 1.35, 593, 100, 2500, 100 / 15), Voxels(-15, 15, 1.5)
@@ -79,7 +81,7 @@ def best_of(estimates: Iterator[np.ndarray], truth: np.ndarray) -> np.ndarray:
 
 def best_rl(frame: np.ndarray, project: Operator, truth: np.ndarray, crop: Callable = np.asarray) -> np.ndarray:
     """Plain or accelerated, whichever does better."""
-    runs = (map(crop, richardson_lucy_estimates(frame, project, accelerated=fast)) for fast in (False, True))
+    runs = (map(crop, iterate(frame, project)) for iterate in (richardson_lucy, accelerated_richardson_lucy))
     return max((best_of(estimates, truth) for estimates in runs), key=partial(psnr, truth=truth))
 
 
@@ -216,7 +218,7 @@ def calcium(dilfm_iterations: tuple[int, ...] = (5, 10, 50)) -> None:
     print_header(
         "Method", "Neurons at 1 false", "at 5", "at 10", "`summarize` finds", "and false", "Traces' correlation"
     )
-    for iterations, series in enumerate(islice(richardson_lucy_estimates(frames, project), 40), start=1):
+    for iterations, series in enumerate(islice(richardson_lucy(frames, project), 40), start=1):
         if iterations in (2, 3, 5, 10, 20, 40):
             report(f"RL, {iterations} iterations", series)
     for iterations in dilfm_iterations:

@@ -14,7 +14,7 @@ from timing import SCOPE, plane
 
 from piddpm_export import export_whole_sampler
 from piddpm_runtime import Restorer, psf
-from piddpm_runtime.inference.model import Model
+from piddpm_runtime.models.session import Model
 
 
 def graph(optics: object, shape: tuple[int, int] | None = None) -> Callable[[np.ndarray], np.ndarray]:

@@ -8,7 +8,7 @@ from scipy import ndimage, spatial
 from suites import print_header, print_row, run_parts
 
 from piddpm_runtime import Camera, Microscope, psf, restore
-from piddpm_runtime.optics.blur import Blur
+from piddpm_runtime.physics.blur import Blur
 from piddpm_runtime.specimens.drawing import splat
 
 SCOPE = Microscope(1.4, 520, 0.065)
@@ -28,7 +28,7 @@ def grid(rng: np.random.Generator) -> np.ndarray:
 
 
 def expose(places: np.ndarray, photons: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:
-    return Camera().expose(Blur(psf(SCOPE), (SIZE, SIZE))(splat(SIZE, places, photons, 0.4)) + BACKGROUND, rng)
+    return expose(Camera(), Blur(psf(SCOPE), (SIZE, SIZE))(splat(SIZE, places, photons, 0.4)) + BACKGROUND, rng)
 
 
 def detection() -> None:

@@ -9,9 +9,9 @@ import numpy as np
 from suites import cases, print_header, print_row, run_parts, sample
 
 from piddpm_runtime import Microscope, Restorer, psf
-from piddpm_runtime.optics.blur import Blur
-from piddpm_runtime.optics.calibration import calibrate
+from piddpm_runtime.estimation.noise import measure_noise
 from piddpm_runtime.options import PRESETS
+from piddpm_runtime.physics.blur import Blur
 from piddpm_runtime.trust.resolution import FREQUENCIES, limiting_frequency, ring_correlation, ring_products
 
 Z_90 = 1.645  # A normal variable lies within this many standard deviations 90% of the time.
@@ -40,7 +40,7 @@ def draws() -> None:
     groups, spectra = defaultdict(list), defaultdict(list)
     for case in cases("2d"):
         found = Restorer(case.scope, samples=8, save_draws=True).run(case.image)
-        calibration, blurred = calibrate(case.image), Blur(psf(case.scope), case.image.shape)(np.array(found.draws))
+        calibration, blurred = measure_noise(case.image), Blur(psf(case.scope), case.image.shape)(np.array(found.draws))
         misfits = np.sqrt(
             np.mean(((blurred - case.image) / calibration.sigma(blurred - calibration.floor)) ** 2, axis=(1, 2))
         )

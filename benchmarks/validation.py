@@ -10,16 +10,20 @@ from itertools import islice, product
 
 import numpy as np
 import tifffile
+from accelerated import accelerated_richardson_lucy
 from scipy import ndimage
 from suites import Case, data, print_header, print_row, sample
 
 from piddpm_runtime import Camera, Microscope, psf, restore
-from piddpm_runtime.classical import Operator, richardson_lucy_estimates
-from piddpm_runtime.optics.blur import Blur
+from piddpm_runtime.methods.classical import richardson_lucy
+from piddpm_runtime.optics.kernels import stack_psf
 from piddpm_runtime.options import PRESETS
+from piddpm_runtime.physics.base import Operator
+from piddpm_runtime.physics.blur import Blur
+from piddpm_runtime.physics.simulation import expose
+from piddpm_runtime.physics.stack_blur import StackBlur, ring_transfer
 from piddpm_runtime.specimens import specimen, unit_peak
 from piddpm_runtime.specimens.volumes import volume
-from piddpm_runtime.stacks.blur import StackBlur, ring_transfer, stack_psf
 
 SIDE = 160
 CAMERA = Camera(gain=2, offset=100, read_noise=1.5)
@@ -102,12 +106,11 @@ def _case(
     rng: np.random.Generator,
     fit: bool = False,
 ) -> Case:
-    image = CAMERA.expose(blur(photons.astype(np.float32)), rng).round()
+    image = expose(CAMERA, blur(photons.astype(np.float32)), rng).round()
     case, best = Case(name, group, image, CAMERA.counts(photons), scope, fit), -np.inf
-    for accelerated in (False, True):
+    for iterate, most in ((richardson_lucy, 12), (accelerated_richardson_lucy, 300)):
         worse = 0
-        estimates = richardson_lucy_estimates(image - CAMERA.offset, rl_blur, accelerated=accelerated)
-        for estimate in islice(estimates, 300 if accelerated else 12):
+        for estimate in islice(iterate(image - CAMERA.offset, rl_blur), most):
             found = case.psnr(estimate + CAMERA.offset)
             best, worse = max(best, found), (worse + 1) * (found < best)
             if worse > 12:

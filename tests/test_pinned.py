@@ -47,12 +47,12 @@ def restored(given, name, optics, **options):
     return [layer for layer in (found.image, found.std, found.spread) if layer is not None]
 
 
-def graph(given, file=None):
+def graph(given, name, file=None):
     with TemporaryDirectory() as scratch:
         if not file:
             export_whole_sampler("standard", file := Path(scratch, "whole.onnx"), PLANE)
         session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-    return session.run(None, {"frame": given["flawed"][None, None]})
+    return session.run(None, {"frame": given[name][None, None]})
 
 
 def volume(given, **options):
@@ -78,7 +78,7 @@ CASES = {
     "gaps-3d": case("gapped", WIDEFIELD),
     **{method: case("flawed", PLANE, method=method) for method in ("richardson-lucy", "wiener")},
     **{f"{method}-3d": case("gapped", WIDEFIELD, method=method) for method in ("richardson-lucy", "wiener")},
-    "one-graph": graph,
+    "one-graph": partial(graph, name="flawed"),
     "light-field": partial(volume, method="richardson-lucy"),
     # The rest use files that release 0.2.0 wrote.
     "dilfm": volume,
@@ -87,7 +87,7 @@ CASES = {
     "released-fine": case("plane", PLANE, model=RELEASED / "fine.onnx", upscale=2),
     "released-stack": case("confocal", CONFOCAL, model=RELEASED / "stack.onnx", uncertainty=True),
     "released-whole": case("plane", None, model=RELEASED / "whole.onnx", upscale=2),
-    "released-graph": partial(graph, file=RELEASED / "whole.onnx"),
+    "released-graph": partial(graph, name="plane", file=RELEASED / "whole.onnx"),
 }
 
 
@@ -101,6 +101,7 @@ def pins():
 def test_pixels_are_as_pinned(name, pins, tmp_path, monkeypatch):
     monkeypatch.setenv("PIDDPM_CACHE", str(tmp_path))
     for found, pinned in zip(CASES[name](pins), pins[f"result {name}"], strict=True):
+        assert np.isfinite(pinned).mean() > 0.9
         np.testing.assert_allclose(found, pinned, rtol=0, atol=ROUNDING * (np.nanmax(pinned) - np.nanmin(pinned)))
 
 

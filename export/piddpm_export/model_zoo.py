@@ -1,5 +1,6 @@
 """Packaging the one graph for BioImage.IO."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,10 +13,10 @@ from piddpm_export.tracing import OPSET
 from piddpm_export.whole_sampler import TOLERANCE, export_whole_sampler, simulated_frame
 from piddpm_runtime import Microscope, Restorer, __version__
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.inference.devices import DEVICES, onnxruntime
-from piddpm_runtime.inference.model import Model
-from piddpm_runtime.inference.whole_sampler import FRAME, BuiltIn
 from piddpm_runtime.io.files import atomic, refuse_existing
+from piddpm_runtime.methods.graph import FRAME, BuiltIn, built_into
+from piddpm_runtime.models.devices import DEVICES, onnxruntime
+from piddpm_runtime.models.session import Model
 
 TEST_SHAPE = (128, 128)
 SMALLEST_SIDE = 32  # That a program is told to send. The noise is measured badly on less.
@@ -65,7 +66,7 @@ def _package(folder: Path) -> Path:
     from bioimageio.core import test_model
     from bioimageio.spec import save_bioimageio_package
 
-    built_in = Model(folder / "weights.onnx").built_in
+    built_in = built_into(Model(folder / "weights.onnx"))
     assert built_in
     spec, frame = built_in.model, simulated_frame(built_in.optics, built_in.shape or TEST_SHAPE, 500, built_in.camera)
     options = {"uncertainty": spec.predicts == "clean", "upscale": spec.upscale, "samples": spec.sampling.samples}
@@ -91,7 +92,7 @@ def _package(folder: Path) -> Path:
     return package
 
 
-def _description(built_in: BuiltIn, outputs: list[str], tolerance: float) -> dict[str, Any]:
+def _description(built_in: BuiltIn, outputs: Sequence[str], tolerance: float) -> dict[str, Any]:
     scope, upscale = built_in.optics, built_in.model.upscale
     unit, pixel = ({"unit": "micrometer"}, scope.pixel_um) if isinstance(scope, Microscope) else ({}, 1.0)
 

@@ -1,9 +1,9 @@
 """Recording what `Restorer` does to a frame, from its survey to its result, as one ONNX graph."""
 
-from dataclasses import dataclass, field
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -11,41 +11,42 @@ import onnxscript.optimizer
 
 from piddpm_export.tracing import Graph, Traced, traced
 from piddpm_runtime import __version__
-from piddpm_runtime.diffusion.contract import INPUTS, Network
-from piddpm_runtime.engine.methods import Layers
-from piddpm_runtime.engine.methods.planes import Diffusion
-from piddpm_runtime.engine.plan import Plan
-from piddpm_runtime.engine.survey import Survey
-from piddpm_runtime.engine.sweep import Piece, Sweep
+from piddpm_runtime.arrays import shape_of
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.inference.whole_sampler import CONTEXT, CONTEXT_VALUES, FRAME, NO_CONTEXT, BuiltIn
-from piddpm_runtime.optics.binning import repeated
-from piddpm_runtime.optics.calibration import Calibration
+from piddpm_runtime.estimation.survey import Survey
+from piddpm_runtime.estimation.sweep import Piece, Sweep
+from piddpm_runtime.methods.base import Layers, Method
+from piddpm_runtime.methods.diffusion.method import Diffusion
+from piddpm_runtime.methods.graph import CONTEXT, CONTEXT_VALUES, FRAME, NO_CONTEXT, BuiltIn
+from piddpm_runtime.models.catalogue import model_path
+from piddpm_runtime.models.spec import INPUTS, Network
 from piddpm_runtime.options import Options
-from piddpm_runtime.tiling import Region, Tile
+from piddpm_runtime.physics.binning import repeated
+from piddpm_runtime.physics.noise import PoissonGaussian
+from piddpm_runtime.problem import Problem
+from piddpm_runtime.run import Run
+from piddpm_runtime.tiles.geometry import Tile
 
 MOST_PASSES = 400  # Each is a copy of the network's nodes, and onnxruntime is slow to load a larger graph.
 
 
-class _Recorded(Diffusion):
-    """The runtime's method, with the network's own nodes in place of a session."""
+class _Nodes(NamedTuple):
+    """A network that copies its own nodes into the graph at each pass, where a session would run them."""
 
+    graph: Graph
     nodes: onnx.GraphProto
-    origin: list[Traced]  # Of the frame, on the result's grid.
 
-    def __call__(self, counts: np.ndarray, window: Region, threads: int) -> Layers:
-        starts = [origin + side.start for origin, side in zip(self.origin, window, strict=True)]
-        moved = (slice(start, start + (side.stop - side.start)) for start, side in zip(starts, window, strict=True))
-        return super().__call__(counts, tuple(moved), threads)
+    def load(self, threads: int) -> Network:
+        return self._call
 
-    def network(self, threads: int) -> Network:
-        graph = self.origin[0].graph
+    def identity(self) -> dict[str, str]:
+        return {}
 
-        def call(*inputs: Any) -> Any:
-            names = {name: traced(value, graph).name for name, value in zip(INPUTS, inputs, strict=True)}
-            return tuple(Traced(graph, name, np.float32, inputs[0].lengths) for name in graph.call(self.nodes, names))
-
-        return call
+    def _call(self, *inputs: Any) -> Any:
+        names = {name: traced(value, self.graph).name for name, value in zip(INPUTS, inputs, strict=True)}
+        return tuple(
+            Traced(self.graph, name, np.float32, inputs[0].lengths) for name in self.graph.call(self.nodes, names)
+        )
 
 
 def one_graph(options: Options, built_in: BuiltIn) -> onnx.ModelProto:
@@ -59,25 +60,24 @@ def one_graph(options: Options, built_in: BuiltIn) -> onnx.ModelProto:
     # The caller may know of saturation and padding that this frame is too small to show.
     padded, raw = frame == context["padding"], frame
     frame = np.where(padded, np.float32("nan"), np.where(frame > context["saturation"], context["saturation"], frame))
-    plan = Plan(_survey(frame, options, context), built_in.optics)
-    plan.method = method = _Recorded(plan.survey, plan.method.psf, plan.layout, False)
-    method.nodes = _network_nodes(options.user_model().path)
-    method.origin = [context[axis].astype(int) * options.upscale for axis in "yx"]
+    assert options.model
+    method = Diffusion(_Nodes(graph, _network_nodes(model_path(options.model))), built_in.model, options)
+    problem = _problem(frame, context, built_in, method, options)
+    plan = replace(problem.plan, origin=(context["y"].astype(int), context["x"].astype(int)))
 
     whole = tuple(slice(0, length) for length in frame.shape)
-    tiles = plan.layout.tiles(built_in.shape, options.tile) if built_in.shape else [Tile(whole, whole)]
+    tiles = plan.tiles(built_in.shape) if built_in.shape else [Tile(whole, whole)]
     if (passes := len(tiles) * method.sampling.steps * method.sampling.samples) > MOST_PASSES:
         raise InputError(
             f"Tiles x steps x samples is {passes}, and one graph holds at most {MOST_PASSES}. "
             "Give fewer --steps or --samples" + ", or leave out --shape" * (len(tiles) > 1) + "."
         )
-    sides: dict[int, Traced] = {}  # Tiles of one shape share their matrices and filters.
 
     def restore(tile: Tile) -> Layers:
         if not built_in.shape:
-            return plan.restore(frame, tile, 1)[0]
-        shape = [sides.setdefault(n := side.stop - side.start, traced(n, graph)) for side in tile.window]
-        return plan.restore(frame[tile.window].reshape(shape), tile, 1)[0]
+            return plan.restore(frame, tile, Run())[0]
+        window = tuple(slice(side.start, side.start + traced(side.stop - side.start, graph)) for side in tile.window)
+        return plan.restore(frame[tile.window].reshape(shape_of(window)), Tile(tile.core, window), Run())[0]
 
     rows = [list(map(restore, row)) for _, row in groupby(tiles, lambda tile: tile.core[0].start)]
     layers: dict[str, Any] = {
@@ -102,22 +102,15 @@ def one_graph(options: Options, built_in: BuiltIn) -> onnx.ModelProto:
     return model
 
 
-@dataclass
-class _GivenSurvey(Survey):
-    """The frame's own, unless the caller gives one."""
-
-    context: dict[str, Traced] = field(default_factory=dict)
-
-    def band_step(self, cutoff: float) -> Any:
-        given = self.context["band_step"].astype(int)
-        return np.where(np.isnan(self.context["floor"]), super().band_step(cutoff), given)
-
-
-def _survey(frame: Any, options: Options, context: dict[str, Traced]) -> Survey:
+def _problem(frame: Any, context: dict[str, Traced], built_in: BuiltIn, method: Method, options: Options) -> Problem:
+    """With the noise and the band that the frame shows, unless the caller gives them."""
     sweep = Sweep.of_piece(frame[None], Piece(range(1), tuple(slice(0, length) for length in frame.shape)))
-    measured, alone = vars(Survey.of(sweep, options).calibration), np.isnan(context["floor"])
-    calibration = Calibration(**{name: np.where(alone, value, context[name]) for name, value in measured.items()})
-    return _GivenSurvey(sweep, options, calibration, context=context)
+    survey, alone = Survey.of(sweep, built_in.camera), np.isnan(context["floor"])
+    noise = {name: np.where(alone, value, context[name]) for name, value in vars(survey.noise).items()}
+    problem = Problem.of(replace(survey, noise=PoissonGaussian(**noise)), built_in.optics, method, options)
+    if not isinstance(problem.band_step, Traced):  # This model or these optics never widen the band.
+        return problem
+    return replace(problem, band_step=np.where(alone, problem.band_step, context["band_step"].astype(int)))
 
 
 def _network_nodes(file: Path) -> onnx.GraphProto:

@@ -10,11 +10,11 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from piddpm.networks.unet import UNet
 from piddpm.networks.weights import load_network
-from piddpm_runtime.diffusion.contract import INPUTS, OUTPUTS, ModelSpec
-from piddpm_runtime.diffusion.observation import OPTICS_FEATURES
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.inference.model import Model
 from piddpm_runtime.io.files import atomic, refuse_existing
+from piddpm_runtime.methods.conditioning import conditioning_from
+from piddpm_runtime.models.session import Model
+from piddpm_runtime.models.spec import INPUTS, OUTPUTS, ModelSpec
 
 TOLERANCE = 1e-3  # Of each output's largest value.
 CHECKED_SHAPES = [(1, 64, 64), (3, 37, 90), (1, 1, 9)]  # None is the traced shape.
@@ -69,9 +69,10 @@ def _largest_difference(network: UNet, model: Model) -> float:
 
 def _inputs(spec: ModelSpec, count: int, height: int, width: int) -> tuple[torch.Tensor, ...]:
     generator = torch.Generator().manual_seed(0)
+    conditioning = conditioning_from(spec.conditioning)
     return (
         torch.randn(count, 1, height * spec.upscale, width * spec.upscale, generator=generator),
-        torch.randn(count, spec.network["features"], height, width, generator=generator),
+        torch.randn(count, len(conditioning.channels), height, width, generator=generator),
         torch.linspace(0, 0.99, count),
-        torch.randn(count, spec.network.get("optics", OPTICS_FEATURES), generator=generator),
+        torch.randn(count, len(conditioning.optics), generator=generator),
     )

@@ -10,13 +10,15 @@ from numpy.typing import ArrayLike
 
 from piddpm_export.one_graph import one_graph
 from piddpm_runtime import Camera, Microscope, Restorer
-from piddpm_runtime.engine.layout import Optics, kernel_for
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.inference.model import Model
-from piddpm_runtime.inference.whole_sampler import FRAME, SMALLEST_SIDE, BuiltIn
 from piddpm_runtime.io.files import atomic, refuse_existing
-from piddpm_runtime.optics.blur import Blur
+from piddpm_runtime.methods.conditioning import conditioning_from
+from piddpm_runtime.methods.graph import FRAME, SMALLEST_SIDE, BuiltIn, built_into
+from piddpm_runtime.models.session import Model, load_model
+from piddpm_runtime.optics.kernels import PsfSource, kernel_for
 from piddpm_runtime.options import Options
+from piddpm_runtime.physics.blur import Blur
+from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.specimens import specimen
 
 TOLERANCE = 1e-3  # Of the result's range.
@@ -50,11 +52,12 @@ def export_whole_sampler(
     Options(**choices)  # Refuses values that cannot be right, before the slow part.
 
     with TemporaryDirectory() as scratch:
-        restorer = _reference(source, Path(scratch), optics, choices)
-        options, spec = restorer.options, restorer.options.user_model().spec
+        network = _network(source, Path(scratch))
+        restorer = _reference(network, optics, choices)
+        options, spec = restorer.options, load_model(network).spec
         assert restorer.optics is not None
         spec = replace(spec, sampling=options.sampling(spec))
-        built_in = BuiltIn(spec, restorer.optics, options.camera(), options.seed, shape)
+        built_in = BuiltIn(spec, restorer.optics, options.camera, options.seed, shape)
         contents = one_graph(options, built_in).SerializeToString()
         with atomic(output) as partial:
             partial.write_bytes(contents)
@@ -64,34 +67,39 @@ def export_whole_sampler(
     return difference
 
 
-def simulated_frame(optics: Optics, shape: tuple[int, int], photons: float, known: dict[str, float]) -> np.ndarray:
+def simulated_frame(optics: PsfSource, shape: tuple[int, int], photons: float, known: dict[str, float]) -> np.ndarray:
     """Float32 counts of generated filaments. `known` is what is known of the camera."""
     rng = np.random.default_rng(0)
     light = np.pad(specimen(128, rng, "filaments"), [(0, n) for n in shape], "symmetric")[: shape[0], : shape[1]]
     blurred = Blur(kernel_for(optics), shape)(light.astype(np.float32))
-    return Camera(**known).expose(photons * (blurred + 0.02), rng)
+    return expose(Camera(**known), photons * (blurred + 0.02), rng)
 
 
-def _reference(source: str | Path, scratch: Path, optics: Any, choices: dict[str, Any]) -> Restorer:
-    """The `Restorer` that the graph is to equal, with every layer that the model can give."""
+def _network(source: str | Path, scratch: Path) -> str | Path:
+    """The model file, which is made first if `source` is a checkpoint."""
     network = source
     if Path(source).suffix == ".ckpt":
         from piddpm_export.onnx_file import export
 
         export(source, network := scratch / "network.onnx")
-    model = Model(network)
-    if model.built_in:
+    if built_into(model := load_model(network)):
         raise InputError(f"{source} is a whole sampler already. Give the checkpoint or model that it was made from.")
-    if model.spec.slices > 1:
+    if conditioning_from(model.spec.conditioning).axes != "YX":
         raise InputError(f"{source} is a model for z-stacks, and a whole sampler restores single planes.")
+    return network
+
+
+def _reference(network: str | Path, optics: Any, choices: dict[str, Any]) -> Restorer:
+    """The `Restorer` that the graph is to equal, with every layer that the model can give."""
+    model = load_model(network)
     layers = {"upscale": model.spec.upscale, "uncertainty": model.spec.predicts == "clean"}
     return Restorer(optics, model=network, device="cpu", **layers, **choices)
 
 
 def _largest_difference(model: Model, restorer: Restorer) -> float:
     """On a dim frame, and on a bright one with a hot pixel and a saturated patch."""
-    assert model.built_in
-    built_in, names, differences = model.built_in, restorer.options.layers, []
+    built_in, names, differences = built_into(model), list(restorer.options.layers), []
+    assert built_in
     for photons, shape in zip((30, 3000), CHECKED_SHAPES, strict=True):
         frame = simulated_frame(built_in.optics, built_in.shape or shape, photons, built_in.camera)
         if photons > 1000:

@@ -5,10 +5,10 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from piddpm_runtime.files.given import FLAGS, Given, given_optics
+from piddpm_runtime.optics.given import FLAGS, Given, given_optics
 
 if TYPE_CHECKING:
-    from piddpm_runtime.files.request import Request
+    from piddpm_runtime.batch.request import Request
 
 
 def add_optics(command: ArgumentParser) -> None:
@@ -75,7 +75,7 @@ def add_sampling(group: Any, spread: str) -> None:
 
 
 def request(arguments: Namespace) -> "Request":
-    from piddpm_runtime.files.request import Request
+    from piddpm_runtime.batch.request import Request
     from piddpm_runtime.options import Options
 
     given = optics(arguments)
@@ -86,7 +86,7 @@ def request(arguments: Namespace) -> "Request":
 
 
 def device(asked: "Request") -> str:
-    from piddpm_runtime.inference.devices import working_device
+    from piddpm_runtime.models.devices import working_device
 
     return working_device(asked.options.device) if asked.options.method == "pi-ddpm" else "cpu"
 

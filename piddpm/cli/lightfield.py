@@ -86,9 +86,9 @@ def _add_volume(command: ArgumentParser) -> None:
 def _reconstruct(arguments: Namespace) -> None:
     from tqdm import tqdm
 
-    from piddpm_runtime.engine.cluster import connect
     from piddpm_runtime.lightfield import Dictionary, Optics, Reconstructor, Voxels, pictures, reading, series
     from piddpm_runtime.options import Options
+    from piddpm_runtime.tiles.cluster import connect
 
     optics, voxels = Optics.load(arguments.optics), Voxels.parse(arguments.depths, arguments.voxels_per_lenslet)
     threads, frames = (

@@ -9,7 +9,6 @@ from piddpm.cli import flags
 from piddpm_runtime.errors import InputError
 
 SAMPLING = ("steps", "samples", "seed", "guidance", "regulariser", "regulariser_weight")
-CAMERA = ("gain", "offset", "read_noise")
 
 
 def add_commands(commands: Any) -> None:
@@ -60,8 +59,11 @@ def _export(options: Namespace) -> None:
     chosen = {name: value for name in ("shape", *SAMPLING) if (value := getattr(options, name)) is not None}
     if options.whole_sampler or options.bioimageio:
         write = piddpm_export.export_bioimageio if options.bioimageio else piddpm_export.export_whole_sampler
-        chosen |= {name: given[name][0] for name in CAMERA if name in given}
-        difference = write(options.checkpoint, options.output, _optics(given), overwrite=options.overwrite, **chosen)
+        stated = _stated(given)
+        chosen |= stated.camera
+        difference = write(
+            options.checkpoint, options.output, stated.psf_source(), overwrite=options.overwrite, **chosen
+        )
         peer = "Restorer"
     elif given or chosen:
         raise InputError("Optics, sampling and a shape can be built in only with --whole-sampler.")
@@ -72,11 +74,11 @@ def _export(options: Namespace) -> None:
     print(f"Wrote {options.output} ({megabytes:.1f} MB). It matches {peer} to {difference:.0e}.")
 
 
-def _optics(given: dict[str, tuple]) -> Any:
-    from piddpm_runtime.files.channels import ChannelOptics
+def _stated(given: dict[str, tuple]) -> Any:
+    from piddpm_runtime.io.optics import typed_optics
 
     if any(len(values) > 1 for values in given.values()):
         raise InputError("A whole sampler restores one channel. Export a file for each wavelength or PSF.")
     if "z_step_um" in given:
         raise InputError("A whole sampler restores single planes, and cannot do 3D. Leave out the z step.")
-    return ChannelOptics({name: values[0] for name, values in given.items()}).stated()
+    return typed_optics(given)

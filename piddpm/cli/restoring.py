@@ -29,9 +29,9 @@ def add_commands(commands: Any) -> None:
 def _restore(arguments: Namespace) -> int:
     from tqdm import tqdm
 
-    from piddpm_runtime.engine.cluster import connect
-    from piddpm_runtime.files.batch import pair_with_results, restore_files
-    from piddpm_runtime.files.finding import LeftOut
+    from piddpm_runtime.batch.inputs import LeftOut
+    from piddpm_runtime.batch.running import pair_with_results, restore_files
+    from piddpm_runtime.tiles.cluster import connect
 
     request, left_out = flags.request(arguments), LeftOut()
     pairs = pair_with_results(arguments.inputs, arguments.output, left_out)
@@ -66,7 +66,7 @@ def _restore(arguments: Namespace) -> int:
 
 
 def _inspect(arguments: Namespace) -> None:
-    from piddpm_runtime.files.inspecting import inspect
+    from piddpm_runtime.batch.inspecting import inspect
 
     found = inspect(arguments.input, flags.optics(arguments), arguments.axes)
     if arguments.json:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from piddpm.cli import flags
-from piddpm_runtime.files.given import flag_for
+from piddpm_runtime.optics.given import flag_for
 
 
 def add_commands(commands: Any) -> None:
@@ -41,8 +41,8 @@ def _demo(arguments: Namespace) -> None:
 
 
 def _psf(arguments: Namespace) -> None:
-    from piddpm_runtime.files.simulating import check_target, write_bead_psf, write_psf
-    from piddpm_runtime.optics.beads import ideal_widths
+    from piddpm_runtime.batch.simulating import check_target, write_bead_psf, write_psf
+    from piddpm_runtime.estimation.beads import ideal_widths
 
     check_target(arguments.output, arguments.overwrite, arguments.beads)
     if not arguments.beads:
@@ -72,8 +72,8 @@ def _psf(arguments: Namespace) -> None:
 
 
 def _simulate(arguments: Namespace) -> None:
-    from piddpm_runtime.files.batch import pair_with_results
-    from piddpm_runtime.files.simulating import check_target, write_simulation
+    from piddpm_runtime.batch.running import pair_with_results
+    from piddpm_runtime.batch.simulating import check_target, write_simulation
 
     pairs, given = pair_with_results([arguments.input], arguments.output), flags.optics(arguments)
     for source, result in pairs:

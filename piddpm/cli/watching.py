@@ -20,7 +20,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _watch(arguments: Namespace) -> int:
-    from piddpm_runtime.files.watching import SETTLE_SECONDS, Watcher
+    from piddpm_runtime.batch.watching import SETTLE_SECONDS, Watcher
 
     say, request = partial(print, flush=True), flags.request(arguments)
     settle = SETTLE_SECONDS if arguments.settle is None else arguments.settle

@@ -19,8 +19,8 @@ from piddpm.data.objects import Objects
 from piddpm.data.pairs import PairedExamples, Pairs
 from piddpm.data.simulation import Simulation
 from piddpm.data.stacks import StackSimulation
-from piddpm_runtime.diffusion.contract import ModelSpec
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.models.spec import ModelSpec
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
 
@@ -105,16 +105,17 @@ class Micrographs(LightningDataModule):
     def examples(self, split: int, rank: int = 0) -> Examples:
         """Planes, slices of stacks or 2x pairs, as the trainer's model needs."""
         spec: Any = self.trainer.lightning_module.spec if self.trainer else ModelSpec
+        iterations = getattr(spec, "conditioning", {}).get("solver_iterations")
         training = split == TRAIN
         size, seed = (self.patch, (split, self.seed, rank)) if training else (VALIDATION_SIZE, (split, 0, 0))
-        if (spec.slices > 1 and self.optics is not None) or (spec.upscale > 1 and (self.pairs or size % 2)):
+        if (iterations is not None and self.optics is not None) or (spec.upscale > 1 and (self.pairs or size % 2)):
             raise InputError("A 3D model trains on --data.conditions alone, and a 2x model on even, simulated patches.")
         if self.pairs and self.optics is not None:
             return PairedExamples(_part(self.pairs.files(), training), self.optics, size, self.patch, seed)
         folders = [(folder, _part(files, training)) for folder, files in zip(self.folders, self._files, strict=True)]
         objects = Objects(folders, self.generated, self.augment and training)
-        if spec.slices > 1:
-            return StackSimulation(objects, self.conditions, size, seed, not training, spec.solver_iterations)
+        if iterations is not None:
+            return StackSimulation(objects, self.conditions, size, seed, not training, iterations)
         return Simulation(objects, self.conditions, self.optics, size, seed, not training, spec.upscale)
 
     def train_dataloader(self) -> DataLoader:

@@ -1,17 +1,17 @@
 """What one training example holds."""
 
 from dataclasses import astuple
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from piddpm_runtime.arrays import Array
-from piddpm_runtime.diffusion.contract import ModelSpec
-from piddpm_runtime.diffusion.observation import Filters, Observation, observe
-from piddpm_runtime.optics.bases import CosineBasis
-from piddpm_runtime.optics.binning import interpolated
-from piddpm_runtime.optics.calibration import Calibration
-from piddpm_runtime.stacks.observation import observe_slice
+from piddpm_runtime.methods.conditioning.base import Observation
+from piddpm_runtime.methods.conditioning.stack import ESTIMATES
+from piddpm_runtime.physics.bases import CosineBasis
+from piddpm_runtime.physics.binning import interpolated
+from piddpm_runtime.physics.noise import PoissonGaussian
+from piddpm_runtime.physics.plane import PlanePhysics
 
 
 class Example(NamedTuple):
@@ -29,9 +29,9 @@ class Example(NamedTuple):
         """The image on the truth's grid."""
         return self.image if self.image.shape == self.truth.shape else interpolated(self.image)
 
-    def observe(self, spec: ModelSpec) -> Observation:
-        filters = Filters(self.psf, tuple(self.image.shape[-2:]), spec.wiener_levels, spec.upscale)
-        return observe(self.image, Calibration(self.floor, self.floor_variance, self.gain), filters)
+    def observe(self, conditioning: Any, upscale: int) -> Observation:
+        physics = PlanePhysics(self.psf, PoissonGaussian(self.floor, self.floor_variance, self.gain), upscale)
+        return conditioning.observe_planes(self.image, physics, tuple(slice(0, n) for n in self.image.shape[-2:]))
 
 
 class SliceExample(NamedTuple):
@@ -48,12 +48,16 @@ class SliceExample(NamedTuple):
     @property
     def before(self) -> Array:
         """The sparse estimate, which the network has to improve."""
-        return self.planes[:, -3:-2]
+        return self._named["sparse"]
 
-    def observe(self, spec: ModelSpec) -> Observation:
-        calibration = Calibration(self.floor, self.floor_variance, self.gain)
+    @property
+    def _named(self) -> dict[str, Array]:
+        return dict(zip(("image", *ESTIMATES), self.planes.split(1, dim=1), strict=True))
+
+    def observe(self, conditioning: Any, upscale: int) -> Observation:
+        noise = PoissonGaussian(self.floor, self.floor_variance, self.gain)
         basis = CosineBasis(tuple(self.planes.shape[-2:]), self.planes)
-        return observe_slice(self.planes, calibration, self.noise_gain, self.optics.flatten(1), basis)
+        return conditioning.observe_slices(self._named, noise, (), self.noise_gain, self.optics.flatten(1), basis)
 
 
 AnyExample = Example | SliceExample
@@ -64,5 +68,5 @@ def as_fields(*parts: Array) -> list[np.ndarray]:
     return [np.array(part, np.float32, ndmin=3, order="C") for part in parts]
 
 
-def example(image: np.ndarray, truth: np.ndarray, psf: np.ndarray, calibration: Calibration) -> Example:
+def example(image: np.ndarray, truth: np.ndarray, psf: np.ndarray, calibration: PoissonGaussian) -> Example:
     return Example(*as_fields(image, truth, psf, *astuple(calibration)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from piddpm_runtime.optics.blind import as_widefield, generic_microscope
+from piddpm_runtime.estimation.spectrum import as_widefield, generic_microscope
 from piddpm_runtime.optics.microscope import AIR, OIL, WATER, Microscope
 from piddpm_runtime.optics.psf import psf
 from piddpm_runtime.specimens.drawing import log_uniform

@@ -10,10 +10,11 @@ from piddpm.data.folders import check_size, image_files, read_planes
 from piddpm.data.microscopes import kernel
 from piddpm.data.objects import random_crop
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.estimation.noise import measure_noise
 from piddpm_runtime.io.files import image_name
-from piddpm_runtime.optics.blur import Blur
-from piddpm_runtime.optics.calibration import Calibration, calibrate
 from piddpm_runtime.optics.microscope import Microscope
+from piddpm_runtime.physics.blur import Blur
+from piddpm_runtime.physics.noise import PoissonGaussian
 
 LEAST_CORRELATION = 0.5  # Between a blurred reference and its input, once both are smoothed.
 
@@ -53,7 +54,7 @@ class PairedExamples:
         seed: tuple[int, ...],
     ) -> None:
         self.psf, self.size, self.seed = kernel(optics), size, seed
-        self.planes: list[tuple[np.ndarray, Calibration]] = []
+        self.planes: list[tuple[np.ndarray, PoissonGaussian]] = []
         for input_file, reference_file in files:
             images, references = read_planes(input_file), read_planes(reference_file)
             if images.shape != references.shape:
@@ -64,7 +65,7 @@ class PairedExamples:
             check_size(input_file, images.shape, patch)
             for image, reference in zip(images, references, strict=True):
                 truth = self._in_counts(reference, image, reference_file)
-                self.planes.append((np.stack([image, truth]), calibrate(image)))
+                self.planes.append((np.stack([image, truth]), measure_noise(image)))
 
     def __getitem__(self, index: int) -> Example:
         rng = np.random.default_rng((*self.seed, index))

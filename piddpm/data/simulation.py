@@ -11,10 +11,12 @@ from piddpm.data.example import Example, example
 from piddpm.data.folders import resize
 from piddpm.data.microscopes import KERNEL, Conditions, central, happens, kernel
 from piddpm.data.objects import Objects, random_crop
-from piddpm_runtime.optics.binning import binned
-from piddpm_runtime.optics.calibration import Calibration, calibrate, darkest_level
+from piddpm_runtime.estimation.noise import darkest_level, measure_noise
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.optics.microscope import Microscope
+from piddpm_runtime.physics.binning import binned
+from piddpm_runtime.physics.noise import PoissonGaussian
+from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.specimens import unit_peak
 from piddpm_runtime.specimens.drawing import log_uniform, scatter, splat
 
@@ -75,10 +77,10 @@ class Simulation:
         photons = central(rng, *self.conditions.photons)
         background = photons * log_uniform(rng, 0.003, 0.3) * (10 if rng.random() < 0.05 else 1)
         camera = Camera(offset=0, read_noise=log_uniform(rng, *self.conditions.read_noise))
-        image = camera.expose(
-            photons * (binned(blurred[view]) if self.upscale > 1 else blurred[view]) + background, rng
+        image = expose(
+            camera, photons * (binned(blurred[view]) if self.upscale > 1 else blurred[view]) + background, rng
         )
-        calibration = calibrate(image) if self.whole_images else _likely_calibration(image, camera, background, rng)
+        calibration = measure_noise(image) if self.whole_images else _likely_calibration(image, camera, background, rng)
         return example(image, photons * field[view] + background, told, calibration)
 
     def _field(self, rng: np.random.Generator, number: int) -> np.ndarray:
@@ -119,11 +121,13 @@ class Simulation:
         return field
 
 
-def _likely_calibration(patch: np.ndarray, camera: Camera, background: float, rng: np.random.Generator) -> Calibration:
-    """What `calibrate` might find in the whole image, which can be darker elsewhere."""
+def _likely_calibration(
+    patch: np.ndarray, camera: Camera, background: float, rng: np.random.Generator
+) -> PoissonGaussian:
+    """What `measure_noise` might find in the whole image, which can be darker elsewhere."""
     darkest = darkest_level(patch)
     lowest = min(darkest, background - 0.4 * camera.variance(background) ** 0.5)
     floor = darkest + (lowest - darkest) * min(rng.uniform(0, 1.5), 1) * (3 if rng.random() < 0.05 else 1)
     floor = max(floor, lowest - 3 * background)
     errors = rng.lognormal(0, [0.1, 0.12]) * rng.lognormal(0, 0.05)
-    return Calibration(floor, camera.variance(floor) * errors[0], camera.gain * errors[1])
+    return PoissonGaussian(floor, camera.variance(floor) * errors[0], camera.gain * errors[1])

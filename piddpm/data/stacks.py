@@ -10,15 +10,18 @@ from piddpm.data.example import SliceExample, as_fields
 from piddpm.data.microscopes import Conditions, central, happens
 from piddpm.data.objects import Objects
 from piddpm.data.simulation import Pool
-from piddpm_runtime.engine.survey import Survey
-from piddpm_runtime.optics.calibration import Calibration
+from piddpm_runtime.estimation.survey import Survey
+from piddpm_runtime.methods.conditioning.stack import neighbourhood, optics_at
+from piddpm_runtime.methods.stack_solver import Solution, solve
 from piddpm_runtime.optics.camera import Camera
-from piddpm_runtime.options import Options
+from piddpm_runtime.optics.kernels import stack_psf
+from piddpm_runtime.physics.noise import PoissonGaussian
+from piddpm_runtime.physics.simulation import expose
+from piddpm_runtime.physics.stack_blur import StackBlur, ring_transfer
+from piddpm_runtime.physics.stack_inverse import StackInverse
+from piddpm_runtime.run import Run
 from piddpm_runtime.specimens.drawing import log_uniform
 from piddpm_runtime.specimens.volumes import Space, draped, volume
-from piddpm_runtime.stacks.blur import StackBlur, ring_transfer, stack_psf
-from piddpm_runtime.stacks.observation import neighbourhood
-from piddpm_runtime.stacks.solver import Solution, StackSolver
 
 DEEPEST = 48  # Slices. The physics is solved before the network sees it, so deeper stacks look no different.
 OUTSIDE = 12  # Slices of specimen beyond each end, and pixels beyond each side, in the stacks that have any.
@@ -37,7 +40,7 @@ class Solved(NamedTuple):
     solution: Solution
     optics: np.ndarray
     noise_gain: float
-    calibration: Calibration
+    calibration: PoissonGaussian
 
 
 class StackSimulation:
@@ -64,7 +67,8 @@ class StackSimulation:
         z = max(rng.integers(len(solved.stack), size=rng.integers(1, 4)), key=lambda z: solved.truth[z].sum())
         region = tuple(slice(start, start + self.size) for start in rng.integers(self.side - self.size + 1, size=2))
         way = int(rng.integers(8))
-        planes, truth = neighbourhood(solved.stack, solved.solution, z, region), solved.truth[None, z, *region]
+        planes = np.stack([plane[region] for plane in neighbourhood(solved.stack, solved.solution, z).values()])
+        truth = solved.truth[None, z, *region]
         planes, truth = (np.rot90(part[..., :: 1 if way < 4 else -1], way, (1, 2)) for part in (planes, truth))
         return SliceExample(
             *as_fields(planes, truth, solved.optics[z], solved.noise_gain, *astuple(solved.calibration))
@@ -104,13 +108,11 @@ class StackSimulation:
         photons = central(rng, *self.conditions.photons)
         gain = np.float32(photons / max(blurred.max(), 1e-6))
         camera = Camera(offset=0, read_noise=log_uniform(rng, *self.conditions.read_noise))
-        stack = camera.expose(gain * blurred + photons * log_uniform(rng, 0.003, 0.3), rng)
-        survey = Survey.of(stack, Options())
-        solver = StackSolver(
-            instrument.psf, slices, survey.signal.spectrum, survey.signal.noise_variance, instrument.told
-        )
-        solution, truth = solver(stack, self.iterations), gain * specimen[blur.inside, *view]
+        stack = expose(camera, gain * blurred + photons * log_uniform(rng, 0.003, 0.3), rng)
+        survey = Survey.of(stack)
+        inverse = StackInverse(StackBlur(instrument.told, slices), instrument.psf[0], survey.signal)
+        solution, truth = solve(inverse, stack, self.iterations, Run()), gain * specimen[blur.inside, *view]
         # An even glow cannot be told from the background, and the runtime adds it back afterwards.
         truth = truth - np.float32(np.quantile(truth[:, ::4, ::4], 0.02))
-        optics = np.array([solver.optics_at(z) for z in range(slices)])
-        return Solved(stack, truth, solution, optics, solver.noise_gain, survey.calibration)
+        optics = np.array([optics_at(inverse, z) for z in range(slices)])
+        return Solved(stack, truth, solution, optics, inverse.noise_gain, survey.noise)

@@ -18,13 +18,13 @@ from piddpm.networks.unet import UNet
 from piddpm.networks.weights import load_network
 from piddpm.optimiser import ConvolutionMuon
 from piddpm_runtime.arrays import constant
-from piddpm_runtime.diffusion.contract import ModelSpec, Sampling
-from piddpm_runtime.diffusion.loop import draws
-from piddpm_runtime.diffusion.observation import PLAIN_FEATURES, Observation
-from piddpm_runtime.diffusion.schedule import Schedule
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.stacks.observation import STACK_FEATURES
-from piddpm_runtime.stacks.solver import STACK_OPTICS
+from piddpm_runtime.methods.conditioning.base import Observation
+from piddpm_runtime.methods.conditioning.plane import WienerConditioning
+from piddpm_runtime.methods.conditioning.stack import StackConditioning
+from piddpm_runtime.methods.diffusion.loop import draws
+from piddpm_runtime.models.schedule import Schedule
+from piddpm_runtime.models.spec import ModelSpec, Sampling
 
 VARIANCE_WEIGHT = 0.03
 WARM_UP = 0.02  # The share of the run over which the learning rate rises.
@@ -108,15 +108,17 @@ class DDPM(LightningModule):
             "down_blocks": list(down_blocks),
             "up_blocks": list(up_blocks),
         }
-        layout |= {"fold": fold, "features": PLAIN_FEATURES + len(wiener_levels), "predicts": predicts}
-        layout |= {"features": STACK_FEATURES, "optics": STACK_OPTICS} if slices > 1 else {}
+        layout |= {"fold": fold, "predicts": predicts}
+        self.conditioning = (
+            StackConditioning(solver_iterations) if slices > 1 else WienerConditioning(list(wiener_levels))
+        )
         layout |= {"upscale": upscale} if upscale > 1 else {}
         layout |= {"stem": stem} if stem != 3 else {}
         layout |= {"views": views} if views > 1 else {}
-        self.network = UNet(**layout).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.spec = ModelSpec(predicts, tuple(wiener_levels), schedule, sampling, halo, self.network.stride)
-        self.spec = replace(self.spec, slices=slices, upscale=upscale, network=layout)
-        self.spec = replace(self.spec, widens_band=widens_band, solver_iterations=solver_iterations)
+        self.network = UNet(self.conditioning, **layout).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.spec = ModelSpec(predicts, self.conditioning.description, schedule, sampling, halo, self.network.stride)
+        self.spec = replace(self.spec, upscale=upscale, transposed_view=upscale > 1, network=layout)
+        self.spec = replace(self.spec, widens_band=widens_band)
         if start_from:
             self._start_from(start_from)
         self.average = deepcopy(self.network).requires_grad_(False)
@@ -127,7 +129,7 @@ class DDPM(LightningModule):
 
     def observe(self, batch: AnyExample) -> Observation:
         with self._full_precision():
-            return batch.observe(self.spec)
+            return batch.observe(self.conditioning, self.spec.upscale)
 
     def training_step(self, batch: AnyExample, index: int) -> Tensor:
         diffused = self._diffuse(batch, index)
@@ -202,12 +204,12 @@ class DDPM(LightningModule):
 
     def _start_from(self, source: str) -> None:
         network, spec = load_network(source)
-        free = dict.fromkeys(("upscale", "views", "down_blocks", "up_blocks"))
-        theirs, ours = ((each.network | free, each.wiener_levels) for each in (spec, self.spec))
+        free = dict.fromkeys(("upscale", "views", "down_blocks", "up_blocks", "features", "optics"))
+        theirs, ours = ((each.network | free, each.conditioning.get("levels")) for each in (spec, self.spec))
         if theirs != ours or not network.state_dict().keys() <= self.network.state_dict().keys():
             raise InputError(
                 f"{source} is a different network from the config's: {spec.network}, with Wiener levels "
-                f"{list(spec.wiener_levels)}. Start from the config that trained it."
+                f"{spec.conditioning.get('levels', [])}. Start from the config that trained it."
             )
         self.network.start_from(network)
 

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from torch import Tensor
 
 from piddpm.modules.ddpm import DDPM, Diffused, per_image
-from piddpm_runtime.diffusion.guidance import physics_gradient, physics_weight
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.methods.diffusion.guidance import physics_gradient, physics_weight
 
 
 class PIDDPM(DDPM):
@@ -23,15 +23,14 @@ class PIDDPM(DDPM):
 
     def __init__(self, nu: float = 0.1, norm: Literal[1, 2] = 2, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if self.spec.slices > 1 and nu:
+        if self.conditioning.axes != "YX" and nu:
             raise InputError("The physics of a 3D model is in its input, and not in its loss. Set --model.nu 0.")
         self.nu = nu
         self.spec = replace(self.spec, learned_nu=nu if self.spec.predicts == "noise" else 0.0, norm=norm)
 
     def noise_target(self, diffused: Diffused) -> Tensor:
-        if not (filters := diffused.observation.filters):
+        if not (blur := diffused.observation.operator):
             return diffused.noise
-        blur = filters.blur
         misfit = blur(diffused.state - diffused.alpha_bar.sqrt() * diffused.clean)
         gradient = physics_gradient(misfit, blur, self.spec.norm)
         return diffused.noise + physics_weight(self.nu, diffused.alpha_bar) * gradient
@@ -39,9 +38,9 @@ class PIDDPM(DDPM):
     def losses(self, diffused: Diffused, prediction: Tensor, log_variance: Tensor) -> dict[str, Tensor]:
         losses = super().losses(diffused, prediction, log_variance)
         observation = diffused.observation
-        if self.spec.predicts == "clean" and self.nu and observation.filters:
-            misfit = observation.filters.image_of(observation.scale * (prediction - diffused.clean))
-            sigma = observation.sigma + 1e-3 * observation.filters.to_image_grid(observation.scale)
+        if self.spec.predicts == "clean" and self.nu and observation.operator and observation.convolution:
+            misfit = observation.operator(observation.scale * (prediction - diffused.clean))
+            sigma = observation.sigma + 1e-3 * observation.convolution.on_image_grid(observation.scale)
             # A wrong PSF in a very bright image misses by hundreds of σ; the logarithm keeps it from ruling a batch.
             distance = per_image((misfit / sigma).abs() ** self.spec.norm)
             losses["physics"] = self.nu * distance.log1p().mean()

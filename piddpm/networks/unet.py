@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from piddpm_runtime.diffusion.observation import OPTICS_FEATURES
+from piddpm_runtime.methods.conditioning.base import Conditioning
 
 EMBEDDING = 48
 
@@ -46,13 +46,12 @@ class UNet(nn.Module):
     It has no normalisation layer and no attention, so a pixel's result does not depend on the tile.
 
     Args:
-        features: Planes in an observation's features.
+        conditioning: What it is shown.
         predicts: "clean" or "noise".
         widths: Channels at each level. Each level has half the resolution of the one before.
         down_blocks: Residual blocks at each level on the way down.
         up_blocks: The same on the way up, for all levels but the last.
         fold: The side of the squares of pixels that are folded into channels before the first level.
-        optics: Values that describe the optics.
         upscale: How much finer the result's grid is than the features'.
         stem: The side of the first convolution's kernel.
         views: With 8, it averages over every flip and turn of the image, except while it trains.
@@ -60,23 +59,22 @@ class UNet(nn.Module):
 
     def __init__(
         self,
-        features: int,
+        conditioning: Conditioning,
         predicts: str,
         widths: Sequence[int],
         down_blocks: Sequence[int],
         up_blocks: Sequence[int],
         fold: int,
-        optics: int = OPTICS_FEATURES,
         upscale: int = 1,
         stem: int = 3,
         views: int = 1,
     ) -> None:
         super().__init__()
         self.predicts, self.fold, self.stride = predicts, fold, fold * 2 ** (len(widths) - 1)
-        self.optics, self.upscale, self.views = optics, upscale, views
-        planes = (1 + features) * fold**2
+        self.upscale, self.views, inputs = upscale, views, ("state", *conditioning.channels)
+        planes = len(inputs) * fold**2
         self.embed = nn.Sequential(
-            nn.Linear(3 + optics, EMBEDDING), nn.SiLU(), nn.Linear(EMBEDDING, EMBEDDING), nn.SiLU()
+            nn.Linear(3 + len(conditioning.optics), EMBEDDING), nn.SiLU(), nn.Linear(EMBEDDING, EMBEDDING), nn.SiLU()
         )
         self.modulate_input, self.stem = Modulation(planes), nn.Conv2d(planes, widths[0], stem, padding=stem // 2)
         self.encoders, self.decoders = _stages(widths, down_blocks), _stages(widths[:-1], up_blocks)
@@ -91,8 +89,7 @@ class UNet(nn.Module):
             self.gate.weight.mul_(0.1)
             self.gate.bias.fill_(0.5)  # type: ignore[union-attr]
             self.blend.weight.zero_()
-            # Start near a stack's sparse estimate, or the cautious Wiener estimates, or else the image.
-            for plane in (9,) if optics > OPTICS_FEATURES else (4, 5) if features > 4 else (1,):
+            for plane in map(inputs.index, conditioning.first_guess):
                 self.blend.weight[: fold**2, plane * fold**2 : (plane + 1) * fold**2, 0, 0] = torch.eye(fold**2)
 
     def forward(self, state: Tensor, features: Tensor, alpha_bar: Tensor, optics: Tensor) -> tuple[Tensor, Tensor]:

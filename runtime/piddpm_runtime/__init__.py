@@ -16,8 +16,8 @@ from piddpm_runtime.optics.microscope import Microscope
 if TYPE_CHECKING:
     from piddpm_runtime.optics.camera import Camera
     from piddpm_runtime.optics.psf import psf
+    from piddpm_runtime.physics.simulation import simulate
     from piddpm_runtime.restorer import Restorer, restore
-    from piddpm_runtime.simulation import simulate
 
 __version__ = "0.3.0.dev0"
 __all__ = ["Camera", "Cancelled", "InputError", "Microscope", "Restorer", "psf", "restore", "simulate"]
@@ -28,7 +28,7 @@ _ON_FIRST_USE = {
     "psf": "optics.psf",
     "Restorer": "restorer",
     "restore": "restorer",
-    "simulate": "simulation",
+    "simulate": "physics.simulation",
 }
 
 

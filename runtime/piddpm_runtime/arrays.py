@@ -1,5 +1,6 @@
 """What code shared between numpy, torch and an export's trace needs beyond the array API."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,6 +9,7 @@ from array_api_compat import array_namespace, device, is_numpy_array
 from piddpm_runtime.errors import InputError
 
 Array: TypeAlias = Any  # A numpy array, a torch tensor, or a `Symbolic` array.
+Region: TypeAlias = tuple[slice, ...]  # A part of an array, with a start and a stop along each axis.
 
 TINY = 1e-20  # Keeps 0/0 finite, and lies far below any measured value.
 LAST = np.float32(1e37)  # Sorts after every measured value.
@@ -59,6 +61,17 @@ def counting(length: Any) -> Array:
 def take(table: Array, places: Array, axis: int = 0) -> Array:
     """`np.take`, which by itself would not notice symbolic places in a plain table."""
     return np.take(np.asarray(table, like=places) if isinstance(places, Symbolic) else table, places, axis)  # type: ignore[call-overload]
+
+
+def shape_of(region: Region) -> tuple[Any, ...]:
+    """Of the array that a region cuts out."""
+    return tuple(side.stop - side.start for side in region)
+
+
+def moved(region: Region, origin: Sequence[Any]) -> Region:
+    """The region, shifted by `origin` in Y and X."""
+    starts = [shift + side.start for shift, side in zip(origin, region[-2:], strict=True)]
+    return *region[:-2], *(slice(start, start + n) for start, n in zip(starts, shape_of(region[-2:]), strict=True))
 
 
 def single(image: np.ndarray) -> np.ndarray:

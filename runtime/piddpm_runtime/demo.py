@@ -4,17 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
+from piddpm_runtime.batch.request import Request
+from piddpm_runtime.batch.restoring import restore_file
 from piddpm_runtime.evaluation import psnr
-from piddpm_runtime.files.axes import whole
-from piddpm_runtime.files.request import Request
-from piddpm_runtime.files.restoring import restore_file
-from piddpm_runtime.io import ome_tiff
+from piddpm_runtime.io.axes import whole
 from piddpm_runtime.io.files import atomic, refuse_existing
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Channel, Scene
+from piddpm_runtime.io.writers import ome_tiff
 from piddpm_runtime.optics.microscope import Microscope
+from piddpm_runtime.physics.simulation import simulate
 from piddpm_runtime.pictures import side_by_side
-from piddpm_runtime.simulation import simulate
 from piddpm_runtime.specimens import specimen
 
 SCOPE = Microscope(na=1.4, emission_nm=520, pixel_um=0.045)

@@ -32,7 +32,7 @@ def examine() -> Iterator[Finding]:
     if len(builds) > 1:
         yield Finding("packages", f"They overwrite each other's files, which can lose the GPU. {_cure(builds)}", True)
     try:
-        devices = import_module("piddpm_runtime.inference.devices")
+        devices = import_module("piddpm_runtime.models.devices")
         providers = devices.onnxruntime.get_available_providers()
     except Exception as error:  # Mixed or missing files can fail in any way.
         windows = " If a DLL is missing, install Microsoft's Visual C++ Redistributable." * (

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from piddpm_runtime.arrays import finite
+from piddpm_runtime.batch.inputs import images_in
+from piddpm_runtime.batch.quantising import in_counts
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.finding import images_in
-from piddpm_runtime.files.quantising import in_counts
 from piddpm_runtime.io.files import atomic, image_name
 from piddpm_runtime.io.readers import open_image
 

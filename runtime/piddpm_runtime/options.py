@@ -3,10 +3,8 @@
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from piddpm_runtime.diffusion.contract import ModelSpec, Sampling
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.inference.model import Model, is_shipped, load_model
-from piddpm_runtime.inference.whole_sampler import BuiltIn
+from piddpm_runtime.models.spec import ModelSpec, Sampling
 from piddpm_runtime.optics.camera import Camera
 from piddpm_runtime.parallel import usable_cores
 
@@ -90,35 +88,10 @@ class Options:
         Sampling(**self._chosen(Sampling))  # Each refuses values that cannot be right.
         Camera(**self._chosen(Camera))
 
-    def user_model(self) -> Model:
-        assert self.model
-        return load_model(self.model, 1, self.device)
-
     @property
-    def built_in(self) -> BuiltIn | None:
-        """What a whole-sampler file has fixed, if the model is one."""
-        return self.user_model().built_in if self.model else None
-
     def camera(self) -> dict[str, float]:
-        """What is known of it: from the user, or built into a whole-sampler file."""
-        if built_in := self.built_in:
-            self._refuse_changes(built_in)
-        return (built_in.camera if built_in else {}) | self._chosen(Camera)
-
-    def check_model(self) -> None:
-        """Refuse, before any image is read, a model or device that cannot do what is asked."""
-        if self.method != "pi-ddpm":
-            return
-        spec = load_model(self.model or (self.preset if is_shipped(self.preset) else "standard"), 1, self.device).spec
-        if built_in := self.built_in:
-            self._refuse_changes(built_in)
-        self.sampling(spec)
-        if self.model and spec.upscale != self.upscale:
-            raise InputError(f"{self.model} was trained for an upscale of {spec.upscale}, not {self.upscale}.")
-        if self.uncertainty and not self.has_uncertainty:
-            raise InputError(
-                f"{self.model} predicts noise, and has no calibrated uncertainty. Ask for samples instead."
-            )
+        """The fields of `Camera` that were given."""
+        return self._chosen(Camera)
 
     def sampling(self, spec: ModelSpec) -> Sampling:
         """A model's defaults, changed by what the user chose."""
@@ -133,34 +106,21 @@ class Options:
         return sampling
 
     @property
-    def has_uncertainty(self) -> bool:
-        """Whether the method and model can give one."""
-        return self.method == "pi-ddpm" and (not self.model or self.user_model().spec.predicts == "clean")
-
-    @property
-    def layers(self) -> list[str]:
+    def layers(self) -> tuple[str, ...]:
         """The names of what a restoration returns."""
-        return [*self.objects, *["std"] * self.uncertainty, *["spread"] * ((self.samples or 1) > 1)]
+        wanted = {"std": self.uncertainty, "spread": (self.samples or 1) > 1}
+        return *self.objects, *(name for name in wanted if wanted[name])
 
     @property
-    def objects(self) -> list[str]:
+    def objects(self) -> tuple[str, ...]:
         """The layers that show the object: the result, and each draw."""
-        return ["image", *(f"draw{number + 1}" for number in range(self.save_draws * (self.samples or 1)))]
+        draws = (self.samples or 1) if self.save_draws else 0
+        return "image", *(f"draw{number + 1}" for number in range(draws))
 
     @property
     def cores(self) -> int:
+        """How many to use."""
         return self.threads or usable_cores()
-
-    def _refuse_changes(self, built_in: BuiltIn) -> None:
-        if self.save_draws:
-            raise InputError(f"save_draws does not apply to {self.model}, which is a whole sampler.")
-        draws = built_in.model.sampling.steps > 1 or built_in.model.predicts == "noise"
-        for name, value in (built_in.choices | ({"seed": built_in.seed} if draws else {})).items():
-            if getattr(self, name) not in (None, value):
-                raise InputError(
-                    f"{self.model} has {name} = {value} built in, not {getattr(self, name)}. "
-                    "Give the same value, or export it again."
-                )
 
     def _chosen(self, group: type) -> dict:
         return {item.name: value for item in fields(group) if (value := getattr(self, item.name)) is not None}

@@ -10,17 +10,28 @@ import numpy as np
 from array_api_compat import is_dask_array
 from numpy.typing import ArrayLike
 
-from piddpm_runtime.engine.layout import Layout, Optics, optics_to_use, why_not_3d
-from piddpm_runtime.engine.sweep import Sweep
-from piddpm_runtime.engine.workers import Tally, restore_array
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.channels import ChannelOptics
-from piddpm_runtime.files.planning import PreparedChannel, plan_channel, refuse_too_deep, restoration_record
+from piddpm_runtime.estimation.sweep import Sweep
+from piddpm_runtime.methods.choosing import choose_method
 from piddpm_runtime.notes import NoteLog
+from piddpm_runtime.optics.kernels import PsfSource
 from piddpm_runtime.optics.measured import kernel_from
 from piddpm_runtime.optics.microscope import Microscope
+from piddpm_runtime.optics.stated import StatedOptics
 from piddpm_runtime.options import Options
 from piddpm_runtime.parallel import one_blas_thread
+from piddpm_runtime.planning import (
+    PlannedChannel,
+    method_for,
+    plan_channel,
+    refuse_too_deep,
+    restoration_record,
+    why_not_3d,
+)
+from piddpm_runtime.problem import psf_radius
+from piddpm_runtime.run import Run
+from piddpm_runtime.tiles.plan import tiles_for
+from piddpm_runtime.tiles.threads import restore_array
 from piddpm_runtime.trust.checks import Checks, check
 
 
@@ -57,11 +68,10 @@ class Restorer:
 
     def __init__(self, optics: Microscope | ArrayLike | None = None, **options: Any) -> None:
         self.options = Options(**options)
-        self.options.check_model()
-        self.optics: Optics | None = None
+        self._stated: PsfSource | None = None
         if optics is not None:
-            self.optics = optics if isinstance(optics, Microscope) else kernel_from(np.asarray(optics), None)
-        self._stated, self.optics = self.optics, optics_to_use(self.options, self.optics)
+            self._stated = optics if isinstance(optics, Microscope) else kernel_from(np.asarray(optics), None)
+        self.optics = choose_method(self.options).optics_for(self._stated)
         self._log = NoteLog()
 
     def __call__(self, image: ArrayLike) -> Any:
@@ -80,47 +90,49 @@ class Restorer:
         pixels = _checked(image)
         if is_dask_array(pixels):
             return self._lazily(pixels)
-        tally = Tally(pixels.size, progress, cancel)
-        tally.advance(0)
-        channel = self._surveyed(pixels, tally.pause)
-        assert channel.plan
-        channel.plan.method.pause = tally.pause  # type: ignore[method-assign]
-        layers, findings = restore_array(channel.plan, pixels, tally.advance, channel.sampled_frame)
+        run = Run(self.options.cores, cancel=cancel).telling(progress, pixels.size)
+        run.advance(0)
+        channel = self._planned(pixels, run)
+        layers, findings = restore_array(channel.plan, pixels, run, channel.sampled_frame)
         channel.conclude(findings)
-        self._log(channel.optics.notes)
-        return _restoration(layers, channel.optics.notes, restoration_record([channel], self.options, {}))
+        self._log(channel.notes)
+        return _restoration(layers, channel.notes, restoration_record([channel], self.options, {}))
 
     @one_blas_thread
     def check(self, image: ArrayLike) -> Checks:
         """Checks that need no ground truth, on the part of the image or series that has most detail."""
         pixels = _checked(image)
-        channel = self._surveyed(pixels)
-        assert channel.plan
+        channel = self._planned(pixels, Run(self.options.cores))
+        assert channel.problem
         frame = np.unravel_index(channel.sampled_frame, pixels.shape[: -3 if channel.stacks else -2])
-        return check(channel.plan, [pixels[tuple(map(int, frame))]])
+        return check(channel.problem, [pixels[tuple(map(int, frame))]])
 
     def _lazily(self, pixels: Any) -> Restoration:
         from dask import delayed
 
-        from piddpm_runtime.engine.lazy import lazy_layers, lazy_sweep
+        from piddpm_runtime.tiles.lazy import lazy_layers, lazy_sweep
 
         slices = self._slices(pixels.shape)
-        depth = None if slices == 1 or why_not_3d(self.options, self.optics, slices) else slices
+        depth = None if slices == 1 or why_not_3d(choose_method(self.options), self.optics, slices) else slices
         channel = delayed(partial(self._planned_and_logged, slices))(lazy_sweep(pixels))
-        layers = lazy_layers(pixels, Layout.of(self.options, self.optics, depth), self.options, channel.plan)
+        method, radius = method_for(self.options, depth, self.optics is None), psf_radius(self.optics, depth)
+        tiles = tiles_for(method, radius, pixels.shape[-3 if depth else -2 :], self.options.tile)
+        layers = lazy_layers(pixels, tiles, method, channel.plan)
         record = delayed(partial(restoration_record, options=self.options, provenance={}))([channel])
-        return _restoration(layers, channel.optics.notes, record)
+        return _restoration(layers, channel.notes, record)
 
-    def _surveyed(self, pixels: Any, pause: Callable[[], None] = lambda: None) -> PreparedChannel:
+    def _planned(self, pixels: Any, run: Run) -> PlannedChannel:
         slices, planes = self._slices(pixels.shape), [pixels[index] for index in np.ndindex(pixels.shape[:-2])]
-        optics = ChannelOptics.from_program(self._stated, self.options)
+        optics = StatedOptics.from_program(self._stated, self.options.camera)
         refuse_too_deep(optics, self.options, slices)
-        return plan_channel(Sweep.of(planes, self.options.cores, pause), optics, self.options, slices)
+        return plan_channel(Sweep.of(planes, run), optics, self.options, slices)
 
-    def _planned_and_logged(self, slices: int, sweep: Sweep) -> PreparedChannel:
+    def _planned_and_logged(self, slices: int, sweep: Sweep) -> PlannedChannel:
         """A dask task. It may be computed again, so each run starts from fresh optics and notes."""
-        channel = plan_channel(sweep, ChannelOptics.from_program(self._stated, self.options), self.options, slices)
-        self._log(channel.optics.notes)
+        channel = plan_channel(
+            sweep, StatedOptics.from_program(self._stated, self.options.camera), self.options, slices
+        )
+        self._log(channel.notes)
         return channel
 
     def _slices(self, shape: tuple[int, ...]) -> int:

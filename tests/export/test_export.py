@@ -1,12 +1,10 @@
-from dataclasses import replace
-
 import pytest
 import torch
 
 from piddpm.networks.weights import load_network
 from piddpm_export import onnx_file
-from piddpm_runtime.diffusion.contract import OPTIONAL, ModelSpec
-from piddpm_runtime.inference.model import SHIPPED, Model
+from piddpm_runtime.models.catalogue import SHIPPED
+from piddpm_runtime.models.session import Model
 
 
 @pytest.mark.parametrize("file", sorted(SHIPPED.glob("*.onnx")), ids=lambda file: file.stem)
@@ -33,9 +31,3 @@ def test_bad_checkpoints_and_clashes_are_refused(refused, tmp_path):
     assert "not a checkpoint" in refused("export", "text.ckpt", "-o", "model.onnx")
     assert "not a checkpoint" in refused("export", "foreign.ckpt", "-o", "model.onnx")
     assert "already exists" in refused("export", "standard", "-o", "text.ckpt")
-
-
-def test_a_model_file_without_the_optional_fields_opens_as_it_always_did():
-    spec = Model("standard").spec
-    metadata = {name: text for name, text in spec.to_metadata().items() if name.split(".")[1] not in OPTIONAL}
-    assert ModelSpec.from_metadata(metadata, "old.onnx") == replace(spec, widens_band=False, solver_iterations=9)

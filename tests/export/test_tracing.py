@@ -4,9 +4,9 @@ import pytest
 
 from piddpm_export.tracing import Graph, Traced
 from piddpm_runtime.arrays import counting
-from piddpm_runtime.diffusion.guidance import tv_gradient
-from piddpm_runtime.optics.binning import binned, interpolated
-from piddpm_runtime.optics.blur import Blur
+from piddpm_runtime.methods.diffusion.guidance import tv_gradient
+from piddpm_runtime.physics.binning import binned, interpolated
+from piddpm_runtime.physics.blur import Blur
 
 LOPSIDED = np.random.default_rng(1).random((5, 4), np.float32) / 10
 ROUND = np.outer([1, 2, 1], [1, 4, 1]).astype(np.float32) / 24

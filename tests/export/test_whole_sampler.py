@@ -12,7 +12,7 @@ import tifffile
 
 from piddpm_export import export_whole_sampler, whole_sampler
 from piddpm_runtime import InputError, Microscope, Restorer, psf, restore, simulate
-from piddpm_runtime.diffusion.contract import ModelSpec
+from piddpm_runtime.models.spec import ModelSpec
 from piddpm_runtime.specimens import specimen
 
 SCOPE = Microscope(na=1.4, emission_nm=520, pixel_um=0.065)
@@ -145,7 +145,7 @@ def test_a_checkpoint_that_predicts_noise_is_exported(piddpm, optics_flags):
     import torch
 
     from piddpm.modules.ddpm import DDPM
-    from piddpm_runtime.diffusion.schedule import Schedule
+    from piddpm_runtime.models.schedule import Schedule
 
     torch.manual_seed(0)
     module = DDPM(widths=[8], down_blocks=[0], up_blocks=[], schedule=Schedule(final_alpha_bar=1e-4))

@@ -9,8 +9,9 @@ import onnxruntime
 import pytest
 
 from piddpm_runtime import InputError, doctor
-from piddpm_runtime.inference import devices, model
-from piddpm_runtime.inference.devices import DEVICES, working_device
+from piddpm_runtime.models import devices
+from piddpm_runtime.models import session as model
+from piddpm_runtime.models.devices import DEVICES, working_device
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from piddpm_runtime import Microscope, Restorer, restore, simulate
-from piddpm_runtime.files.axes import whole
+from piddpm_runtime.estimation.gaps import find_gaps
+from piddpm_runtime.io.axes import whole
 from piddpm_runtime.io.readers import open_image
-from piddpm_runtime.optics.missing import find_gaps
 from piddpm_runtime.specimens import specimen
 from piddpm_runtime.specimens.volumes import volume
 

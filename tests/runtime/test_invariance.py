@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from piddpm_runtime import Camera, InputError, Microscope, Restorer, psf, restore, simulate
-from piddpm_runtime.engine.survey import Survey
-from piddpm_runtime.engine.sweep import Sweep
-from piddpm_runtime.files.preparing import prepare
-from piddpm_runtime.files.request import Request
+from piddpm_runtime.batch.preparing import prepare
+from piddpm_runtime.batch.request import Request
+from piddpm_runtime.estimation.survey import Survey
+from piddpm_runtime.estimation.sweep import Sweep
 from piddpm_runtime.io.scene import Channel, Scene
-from piddpm_runtime.options import Options
+from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.specimens import specimen
 from piddpm_runtime.specimens.volumes import volume
 
@@ -109,17 +109,17 @@ def test_flicker_is_evened_out_beside_empty_space_and_a_blank_slice(shift, rng):
 def test_the_noise_line_is_found_from_a_speck_in_a_long_empty_series(rng):
     frames = rng.poisson(5, (300, 128, 128)).astype(np.float32)
     frames[201, 30:78, 70:118] = rng.poisson(5 + 3000 * ndimage.gaussian_filter(specimen(48, rng, "nuclei"), 3))
-    found = Survey.of(2.5 * frames + 100, Options())
-    assert found.calibration.gain == pytest.approx(2.5, rel=0.15)
+    found = Survey.of(2.5 * frames + 100)
+    assert found.noise.gain == pytest.approx(2.5, rel=0.15)
     assert found.sweep.excerpts[0].plane == 201
 
 
 def test_the_noise_line_survives_any_number_of_pieces(rng):
     camera, light = Camera(2.5, 100, 2), 5 + 2000 * ndimage.gaussian_filter(specimen(64, rng, "nuclei"), 3)
-    empty, lit = (Sweep.of([camera.expose(each, rng)]) for each in (np.full((64, 64), 5.0), light))
+    empty, lit = (Sweep.of([expose(camera, each, rng)]) for each in (np.full((64, 64), 5.0), light))
     whole = reduce(add, [empty] * 300 + [lit] + [empty] * 300)
     assert len(whole.levels.mean) < 3000
-    assert Survey.of(whole, Options()).calibration.gain == pytest.approx(2.5, rel=0.25)
+    assert Survey.of(whole).noise.gain == pytest.approx(2.5, rel=0.25)
 
 
 def test_a_specimen_is_found_at_the_end_of_a_very_long_strip(rng):
@@ -139,7 +139,7 @@ def test_a_survey_holds_only_a_few_planes_at_a_time(rng):
     def peak(count):
         planes = [plane] * count
         tracemalloc.start()
-        Survey.of(planes, Options())
+        Survey.of(planes)
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return size

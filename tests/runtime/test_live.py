@@ -2,6 +2,7 @@ import gc
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from cProfile import Profile
 from dataclasses import replace
 
 import numpy as np
@@ -9,17 +10,20 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from piddpm_runtime import Cancelled, Restorer
-from piddpm_runtime.diffusion import observation
-from piddpm_runtime.engine import layout
-from piddpm_runtime.inference import model
+from piddpm_runtime.models import session as model
 
 
-def test_later_frames_repeat_no_set_up(filaments, scope, rng, monkeypatch):
-    restorer = Restorer(scope, preset="live")
-    restorer(filaments[0])
-    for owner, name in ((model, "open_session"), (layout, "psf"), (observation, "Blur")):
-        monkeypatch.setattr(owner, name, lambda *_, name=name, **__: pytest.fail(f"{name} was called again"))
-    assert restorer(rng.poisson(3 * filaments[0])).shape == filaments[0].shape
+def test_later_frames_repeat_no_set_up(filaments, scope, rng):
+    def functions_called(frame):
+        with Profile() as profile:
+            restorer(frame)
+        return {entry.code.co_name for entry in profile.getstats() if not isinstance(entry.code, str)}
+
+    # No other test has used these optics or this many threads.
+    restorer = Restorer(replace(scope, na=1.387), preset="live", threads=5)
+    set_up = {"open_session", "psf", "transfer"}
+    assert set_up <= functions_called(filaments[0])
+    assert not set_up & functions_called(rng.poisson(3 * filaments[0]))
 
 
 def test_frames_leave_nothing_behind(filaments, scope, rng):

@@ -24,8 +24,8 @@ import os, socket
 from contextlib import suppress
 from pathlib import Path
 from piddpm.cli import main
-from piddpm_runtime.files.request import Request
-from piddpm_runtime.files.watching import Watcher
+from piddpm_runtime.batch.request import Request
+from piddpm_runtime.batch.watching import Watcher
 from piddpm_runtime.integrations.micromanager import LiveRestorer
 import tifffile
 

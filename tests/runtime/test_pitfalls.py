@@ -9,10 +9,11 @@ import tifffile
 from scipy import ndimage
 
 from piddpm_runtime import Camera, InputError, psf, restore, simulate
-from piddpm_runtime.inference.model import Model, working_device
-from piddpm_runtime.optics.binning import binned
-from piddpm_runtime.optics.blur import Blur
+from piddpm_runtime.models.devices import working_device
+from piddpm_runtime.models.session import Model
 from piddpm_runtime.options import PRESETS
+from piddpm_runtime.physics.binning import binned
+from piddpm_runtime.physics.blur import Blur
 from piddpm_runtime.specimens import specimen
 
 CAMERA = Camera(offset=100, read_noise=1.5)
@@ -21,7 +22,7 @@ METHODS = ["pi-ddpm", "richardson-lucy", "wiener"]
 
 @pytest.fixture
 def expose(scope, rng):
-    return lambda light: CAMERA.expose(Blur(psf(scope), light.shape[-2:])(light.astype(np.float32)), rng)
+    return lambda light: expose(CAMERA, Blur(psf(scope), light.shape[-2:])(light.astype(np.float32)), rng)
 
 
 @pytest.fixture(params=PRESETS)

@@ -12,12 +12,12 @@ import tifffile
 from scipy import ndimage
 
 from piddpm_runtime import Microscope, Restorer, psf, restore, simulate
-from piddpm_runtime.files.records import record_of
-from piddpm_runtime.files.request import Request
+from piddpm_runtime.batch.records import record_of
+from piddpm_runtime.batch.request import Request
 from piddpm_runtime.integrations.micromanager import LiveRestorer
 from piddpm_runtime.integrations.napari.runs import restore_layer
-from piddpm_runtime.io import ome_tiff
 from piddpm_runtime.io.scene import Channel, Scene
+from piddpm_runtime.io.writers import ome_tiff
 from piddpm_runtime.specimens import specimen
 from piddpm_runtime.specimens.volumes import volume
 

@@ -6,9 +6,9 @@ import tifffile
 from scipy import ndimage
 
 from piddpm_runtime import InputError, Microscope, Restorer, restore, simulate
-from piddpm_runtime.engine.survey import Survey
+from piddpm_runtime.estimation.survey import Survey
 from piddpm_runtime.evaluation import psnr
-from piddpm_runtime.inference.model import SHIPPED
+from piddpm_runtime.models.catalogue import SHIPPED
 from piddpm_runtime.options import PRESETS
 from piddpm_runtime.specimens import specimen
 from piddpm_runtime.specimens.volumes import volume
@@ -77,7 +77,7 @@ def test_the_command_says_that_it_widened_the_band(understated, piddpm):
 
 def test_the_one_graph_widens_the_band_as_restorer_does(understated, tmp_path):
     from piddpm_export import export_whole_sampler
-    from piddpm_runtime.inference.model import Model
+    from piddpm_runtime.models.session import Model
 
     image, _, stated = understated
     export_whole_sampler("standard", file := tmp_path / "whole.onnx", stated)

@@ -12,7 +12,7 @@ from piddpm.data.folders import Folder
 from piddpm.data.microscopes import Conditions
 from piddpm.data.pairs import Pairs
 from piddpm_runtime import InputError, psf, simulate
-from piddpm_runtime.optics.blur import Blur
+from piddpm_runtime.physics.blur import Blur
 from piddpm_runtime.specimens import specimen
 
 

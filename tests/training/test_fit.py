@@ -16,11 +16,14 @@ from piddpm.networks.unet import UNet
 from piddpm.networks.weights import load_network
 from piddpm.training import run
 from piddpm_runtime import psf, restore
-from piddpm_runtime.diffusion.loop import reverse_loop
-from piddpm_runtime.diffusion.noise import positional_noise
-from piddpm_runtime.diffusion.observation import Filters, observe
+from piddpm_runtime.estimation.noise import measure_noise
 from piddpm_runtime.evaluation import psnr
-from piddpm_runtime.optics.calibration import calibrate
+from piddpm_runtime.methods.conditioning import conditioning_from
+from piddpm_runtime.methods.conditioning.plane import WienerConditioning
+from piddpm_runtime.methods.diffusion.loop import draws
+from piddpm_runtime.methods.diffusion.sampling_noise import positional_noise
+from piddpm_runtime.models.spec import Sampling
+from piddpm_runtime.physics.plane import PlanePhysics
 from piddpm_runtime.specimens import specimen
 
 QUIET = ["--trainer.logger=false", "--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]
@@ -59,13 +62,11 @@ def test_fit_export_and_restore_with_the_onnx_loop_matching_torch(piddpm, tmp_pa
     tifffile.imwrite("in.tif", image)
     piddpm("restore", "in.tif", "-o", "out.tif", "--model", "model.onnx", "--steps", 6, "--seed", 3, *optics_flags)
     network, spec = load_network(folder / "last.ckpt")
-    filters = Filters(torch.tensor(psf(scope)), image.shape, spec.wiener_levels)
-    observation = observe(torch.tensor(image)[None, None], calibrate(image), filters)
-    noise = partial(positional_noise, 3, (slice(0, 128),) * 2, 0, 0)
+    physics, window = PlanePhysics(torch.tensor(psf(scope)), measure_noise(image)), (slice(0, 128),) * 2
+    observation = conditioning_from(spec.conditioning).observe_planes(torch.tensor(image)[None, None], physics, window)
+    noise = partial(positional_noise, 3, window, 1, range(1))
     with torch.no_grad():
-        draw = reverse_loop(
-            network, spec, type(spec.sampling)(steps=6), observation, lambda step: torch.tensor(noise(step))
-        )
+        (draw,) = draws(network, spec, Sampling(steps=6), observation, lambda *which: torch.tensor(noise(*which)))
     np.testing.assert_allclose(
         tifffile.imread("out.tif"), observation.counts(draw.clean)[0, 0], atol=1e-4 * np.ptp(truth)
     )
@@ -198,7 +199,7 @@ def test_a_run_that_cannot_work_names_the_cause(piddpm, tmp_path, arguments, cau
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a compiler")
 def test_compiling_keeps_every_gradient():
     torch.manual_seed(0)
-    network = UNet(3, "clean", [16, 16], [0, 1], [0], 2).to(memory_format=torch.channels_last)
+    network = UNet(WienerConditioning(), "clean", [16, 16], [0, 1], [0], 2).to(memory_format=torch.channels_last)
     inputs = torch.randn(2, 1, 16, 16), torch.randn(2, 3, 16, 16), torch.rand(2), torch.randn(2, 2)
 
     def gradient(model):

@@ -4,7 +4,7 @@ import torch
 from piddpm.data.datamodule import Batches, Micrographs
 from piddpm.modules import PIDDPM
 from piddpm.modules.ddpm import Diffused
-from piddpm_runtime.diffusion.schedule import Schedule
+from piddpm_runtime.models.schedule import Schedule
 
 
 def diffused(module, alpha_bar):
@@ -19,7 +19,7 @@ def diffused(module, alpha_bar):
 def test_the_papers_term_is_a_filtered_copy_of_the_noise():
     module = PIDDPM(nu=0.1, schedule=Schedule(final_alpha_bar=1e-4))
     batch = diffused(module, 0.36)
-    blur = batch.observation.filters.blur
+    blur = batch.observation.operator
     expected = batch.noise + 0.1 * 0.6 * 2 * 0.8 * blur.adjoint(blur(batch.noise))
     torch.testing.assert_close(module.noise_target(batch), expected, atol=1e-4, rtol=0)
 

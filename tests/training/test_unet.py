@@ -3,10 +3,11 @@ import torch
 from torch.nn import functional
 
 from piddpm.networks.unet import UNet, _folded
+from piddpm_runtime.methods.conditioning.plane import WienerConditioning
 
 
 def network(blocks=1, **options):
-    return UNet(3, "clean", (8, 12), (0, blocks), (blocks,), 2, **options).eval()
+    return UNet(WienerConditioning(), "clean", (8, 12), (0, blocks), (blocks,), 2, **options).eval()
 
 
 def inputs(height, width):

@@ -162,10 +162,10 @@ def vector(numbers: Sequence[Any]) -> Any:
 def broadcast(*shapes: Sequence[Any]) -> list[Any]:
     """Along each axis, the best known of the lengths that are not 1."""
 
-    def doubt(length: Any) -> int:
+    def vagueness(length: Any) -> int:
         return 2 if length is None else 1 if isinstance(length, Traced) else 3 if length == 1 else 0
 
-    return [min(lengths, key=doubt) for lengths in zip_longest(*map(reversed, shapes), fillvalue=1)][::-1]
+    return [min(lengths, key=vagueness) for lengths in zip_longest(*map(reversed, shapes), fillvalue=1)][::-1]
 
 
 def _takes_all(item: Any) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from piddpm_runtime.arrays import finite
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.estimation.inpainting import inpaint
 from piddpm_runtime.lightfield.calibration import Calibration
 from piddpm_runtime.lightfield.defects import find_defects
 from piddpm_runtime.lightfield.grid import Grid, find_grid, local_mean
@@ -13,7 +14,6 @@ from piddpm_runtime.lightfield.optics import Optics
 from piddpm_runtime.lightfield.psf import white_lenslet
 from piddpm_runtime.lightfield.survey import Survey
 from piddpm_runtime.notes import Remark
-from piddpm_runtime.optics.inpainting import inpaint
 
 WIDE = 32  # Lenslets a side. In a narrower field, too much of the steep light leaves by the edges.
 PLAINLY = 3  # Standard deviations of a pixel's noise.

@@ -10,10 +10,10 @@ from scipy import ndimage
 
 from piddpm_runtime.arrays import single
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.estimation.inpainting import inpaint
 from piddpm_runtime.lightfield import archive
 from piddpm_runtime.lightfield.grid import Grid, aligned_grid
 from piddpm_runtime.lightfield.optics import Optics
-from piddpm_runtime.optics.inpainting import inpaint
 
 TOUCHED = 0.1  # The share of a rectified pixel that may come from camera pixels that are not data.
 

@@ -7,9 +7,9 @@ each of several neighbouring lenslets, and a point in focus fills its lenslet. A
 import numpy as np
 from scipy import ndimage
 
+from piddpm_runtime.estimation.neighbours import around, cross, grown, mean_of, places_of
+from piddpm_runtime.estimation.noise import measure_noise
 from piddpm_runtime.lightfield.grid import Grid
-from piddpm_runtime.optics.calibration import calibrate
-from piddpm_runtime.optics.neighbours import around, cross, grown, mean_of, places_of
 
 MEDIANS = 7  # Of the excess over the whole image. They are about five standard deviations of its noise.
 LEAST_STEPS = 8  # Of the values' rounding, which may be single photons.
@@ -50,7 +50,7 @@ def find_defects(image: np.ndarray, grid: Grid) -> np.ndarray:
     found |= _spikes(image, raised, least, shifts, reach)
     if found.any():
         # At a high gain, single photons stand alone too. The rest of the image shows how large one is.
-        photon = calibrate(np.where(found, np.float32("nan"), image)).gain
+        photon = measure_noise(np.where(found, np.float32("nan"), image)).gain
         found &= image - expected > FEWEST_PHOTONS * photon
     return found
 

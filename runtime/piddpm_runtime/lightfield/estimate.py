@@ -6,9 +6,9 @@ neither the camera's gain nor tuning, and a frame twice as bright gives exactly 
 
 import numpy as np
 
-from piddpm_runtime.classical import Operator
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.lightfield.prior import Prior
+from piddpm_runtime.physics.base import Operator
 
 ITERATIONS = 50
 MOST_ITERATIONS = 10_000

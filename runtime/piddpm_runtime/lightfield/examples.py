@@ -7,15 +7,15 @@ import numpy as np
 from scipy import ndimage
 
 from piddpm_runtime.arrays import single
+from piddpm_runtime.batch.inputs import images_in
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.finding import images_in
+from piddpm_runtime.estimation.defects import hot_pixels
+from piddpm_runtime.estimation.gaps import find_gaps
+from piddpm_runtime.estimation.inpainting import inpaint
+from piddpm_runtime.estimation.noise import darkest_level, measure_noise
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.lightfield.optics import Optics, Voxels
 from piddpm_runtime.lightfield.reading import Volumes
-from piddpm_runtime.optics.calibration import calibrate, darkest_level
-from piddpm_runtime.optics.defects import hot_pixels
-from piddpm_runtime.optics.inpainting import inpaint
-from piddpm_runtime.optics.missing import find_gaps
 
 MOST_VOXELS = 2**28  # Of a training volume, before and after it is resampled.
 SPILL = 0.2  # The stack's optics are not known, so it is taken as undersampled.
@@ -52,7 +52,7 @@ def _cleaned(stack: np.ndarray) -> np.ndarray:
         stack[gaps.missing] = np.nan
     if (missing := np.isnan(stack)).all():
         return np.zeros_like(stack)
-    noise = calibrate(stack)
+    noise = measure_noise(stack)
     stack[missing] = noise.floor
     return inpaint(stack, hot_pixels(stack, SPILL, noise))
 

@@ -7,9 +7,9 @@ lenslets, and light can saturate one pixel behind each lenslet without making a 
 import numpy as np
 from scipy import ndimage
 
-from piddpm_runtime.optics.calibration import block_means
-from piddpm_runtime.optics.missing import MOST_TIES, Gaps, find_gaps
-from piddpm_runtime.optics.neighbours import around, grown, over_squares
+from piddpm_runtime.estimation.gaps import MOST_TIES, Gaps, find_gaps
+from piddpm_runtime.estimation.neighbours import around, grown, over_squares
+from piddpm_runtime.estimation.noise import block_means
 
 LEVELS = 8  # Distinct values at one end of a frame's range, which show how closely its values lie.
 ROUNDING = 1e-4  # A simulation's darkness is even to within this share of its values.

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.given import yaml_lines
 from piddpm_runtime.optics import microscope
+from piddpm_runtime.optics.given import yaml_lines
 
 LIMITS = {
     "magnification": (1, 300, "Give that from the sample to the lenslets, e.g. 60."),

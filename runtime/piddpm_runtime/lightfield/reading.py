@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from piddpm_runtime.arrays import single
+from piddpm_runtime.batch.inputs import images_in
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.axes import View, frame_indices
-from piddpm_runtime.files.finding import images_in
+from piddpm_runtime.io.axes import View, frame_indices
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.lightfield.calibrating import from_surveys, with_frames

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from math import prod
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from piddpm_runtime.classical import richardson_lucy
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.lightfield.calibration import Calibration
 from piddpm_runtime.lightfield.dictionary import Dictionary
@@ -18,6 +18,7 @@ from piddpm_runtime.lightfield.projection import Projector, check_size, projecto
 from piddpm_runtime.lightfield.screening import Screened, Tally, screen
 from piddpm_runtime.lightfield.training import Progress, default_dictionary
 from piddpm_runtime.lightfield.unseen import UNSEEN
+from piddpm_runtime.methods.classical import richardson_lucy
 from piddpm_runtime.notes import NoteLog
 
 METHODS = {"dilfm": ITERATIONS, "richardson-lucy": 30}  # With their usual iterations.
@@ -165,7 +166,7 @@ class Reconstructor:
         counts, operator = self._problem(frames)
         if self.method == "dilfm":
             return first_estimate(counts, operator.project, self.iterations, operator.weights, operator.saturated)
-        return richardson_lucy(counts, operator, self.iterations)
+        return next(islice(richardson_lucy(counts, operator), self.iterations - 1, None))
 
     def _refined(self, frames: Sequence[Screened], estimates: np.ndarray, dictionary: Dictionary) -> np.ndarray:
         margin = slice(start := MARGIN * self.calibration.optics.views, -start)

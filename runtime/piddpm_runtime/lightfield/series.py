@@ -14,18 +14,18 @@ import numpy as np
 from PIL import Image
 
 from piddpm_runtime import __version__
-from piddpm_runtime.engine.cluster import Cluster
+from piddpm_runtime.batch.request import is_store
+from piddpm_runtime.batch.running import pair_with_results
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.batch import pair_with_results
-from piddpm_runtime.files.request import is_store
-from piddpm_runtime.io import ome_tiff
 from piddpm_runtime.io.files import atomic, image_name, refuse_existing, remove_partials
 from piddpm_runtime.io.scene import Channel, Scene
+from piddpm_runtime.io.writers import ome_tiff
 from piddpm_runtime.lightfield.pictures import depth_picture
 from piddpm_runtime.lightfield.reading import Frames, Volumes
 from piddpm_runtime.lightfield.reconstructor import Reconstructor
 from piddpm_runtime.lightfield.screening import Tally
 from piddpm_runtime.parallel import in_order
+from piddpm_runtime.tiles.cluster import Cluster
 
 BUSY_VOXELS = 2**25  # In all threads together, at about 150 bytes each.
 CHUNK = 1024
@@ -156,7 +156,7 @@ def _create(
 ) -> AbstractContextManager[list[Any]]:
     if not is_store(path):
         return ome_tiff.create(path, [scene])
-    from piddpm_runtime.io import ome_zarr
+    from piddpm_runtime.io.writers import ome_zarr
 
     calibration, pairs = reconstructor.calibration, reconstructor.dictionary.pairs if reconstructor.dictionary else ()
     job = hashlib.sha256(repr((REVISION, scene.record, frames.identity)).encode())

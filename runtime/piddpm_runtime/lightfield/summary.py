@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.axes import labelled
-from piddpm_runtime.io import ome_tiff
+from piddpm_runtime.io.axes import labelled
 from piddpm_runtime.io.files import atomic
 from piddpm_runtime.io.readers import open_image
+from piddpm_runtime.io.writers import ome_tiff
 from piddpm_runtime.lightfield.activity import THRESHOLD, Cells, find_cells, summarize, traces
 from piddpm_runtime.lightfield.pictures import depth_picture
 from piddpm_runtime.lightfield.reading import Volumes

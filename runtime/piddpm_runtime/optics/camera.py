@@ -8,6 +8,8 @@ import numpy as np
 from piddpm_runtime.arrays import number
 from piddpm_runtime.errors import InputError
 
+CAMERA_FIELDS = ("gain", "offset", "read_noise")
+
 
 @dataclass(frozen=True)
 class Camera:
@@ -20,11 +22,6 @@ class Camera:
     def __post_init__(self) -> None:
         if not (0 < self.gain < inf and 0 <= self.read_noise < inf and abs(self.offset) < inf):
             raise InputError("A camera needs a gain above 0, a read noise of 0 or more, and a finite offset.")
-
-    def expose(self, photons: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """One noisy frame in float32 counts. `photons` is each pixel's expected light, background included."""
-        electrons = rng.poisson(np.maximum(photons, 0)).astype(np.float32)
-        return self.counts(electrons + float(self.read_noise) * rng.standard_normal(photons.shape, np.float32))
 
     def counts(self, photons: np.ndarray) -> np.ndarray:
         """The mean frame."""

@@ -1,22 +1,17 @@
 """The checks that every run makes. They cost little, speak only when plainly needed, and give the next step."""
 
-from copy import copy
-
 import numpy as np
 
-from piddpm_runtime.engine.findings import Sample
-from piddpm_runtime.engine.layout import widened_kernel
-from piddpm_runtime.engine.methods.base import Sampled
-from piddpm_runtime.engine.plan import Plan
-from piddpm_runtime.optics.binning import binned
-from piddpm_runtime.optics.defects import UNDERSAMPLED, spill_of
+from piddpm_runtime.estimation.defects import UNDERSAMPLED, spill_of
 from piddpm_runtime.optics.microscope import Microscope
+from piddpm_runtime.problem import Problem
+from piddpm_runtime.tiles.findings import Sample
 from piddpm_runtime.trust import fit
 
 # `--check` is stricter. With the right optics, a bright stack can miss by a tenth of its signal.
 PLAIN_MISFIT, PLAIN_TOLERANCE = 1.5, 0.15
 SMALLEST_SIDE = 32
-FEWEST_SLICES = 8  # Much of the light in fewer comes from objects that the result does not hold.
+FEWEST_JUDGED_SLICES = 8  # Much of the light in fewer comes from objects that the result does not hold.
 MOST_INPAINTED = 0.1
 
 # How far past its trained range a value may lie before the result suffers, and what to do below and above it.
@@ -33,21 +28,20 @@ TOLERATED = {
 }
 
 
-def failed_fit(plan: Plan, sample: Sample) -> list[str]:
+def failed_fit(problem: Problem, sample: Sample) -> list[str]:
     """A line if the result, blurred again, plainly does not match its image."""
     if min(sample.counts.shape[-2:]) < SMALLEST_SIDE or sample.inpainted.mean() > MOST_INPAINTED:
         return []
     # An undersampled image does not show its noise apart from its detail, and is hardly sharpened.
-    if (plan.layout.slices or FEWEST_SLICES) < FEWEST_SLICES or spill_of(plan.psf) < UNDERSAMPLED:
+    if (problem.slices or FEWEST_JUDGED_SLICES) < FEWEST_JUDGED_SLICES or spill_of(problem.psf) < UNDERSAMPLED:
         return []
-    if not isinstance(plan.method, Sampled) or not plan.calibration.floor_variance:
+    if not problem.method.fits_within_noise or not problem.survey.noise.floor_variance:
         return []
-    image, result = sample.counts[None], (binned(sample.result) if plan.options.upscale > 1 else sample.result)[None]
-    if plan.band_step:  # The fit is that of the optics which the image was restored with.
-        plan = copy(plan)
-        plan.psf = widened_kernel(plan.optics, plan.band_step, 1)  # type: ignore[arg-type]
-    expected, residual = fit.residual(plan, result, image, sample.inpainted[None])
-    if (misfit := fit.misfit(plan, residual, expected, PLAIN_TOLERANCE)) <= PLAIN_MISFIT:
+    physics, image = problem.plan.physics, sample.counts[None]
+    expected = fit.blurred(physics, sample.result[None], image, sample.window)
+    sigma = fit.noise_sigma(physics.noise, expected, sample.window)
+    residual = fit.residual(image, expected, sigma, sample.inpainted[None])
+    if (misfit := fit.misfit(residual, expected, sigma, PLAIN_TOLERANCE)) <= PLAIN_MISFIT:
         return []
     return [
         f"The result does not fit the input (misfit {misfit:.1f} x noise). Check the pixel size, NA, wavelength and "
@@ -55,10 +49,10 @@ def failed_fit(plan: Plan, sample: Sample) -> list[str]:
     ]
 
 
-def unlike_training(plan: Plan) -> list[str]:
+def unlike_training(problem: Problem) -> list[str]:
     """A line for each way in which the image lies well outside what the model was trained on."""
     lines = []
-    for name, (value, low, high) in _against_training(plan).items():
+    for name, (value, low, high) in _against_training(problem).items():
         slack, below, above = TOLERATED.get(name, (np.inf, "", ""))
         if not low / slack <= value <= high * slack:
             advice = above if value > high else below
@@ -66,9 +60,9 @@ def unlike_training(plan: Plan) -> list[str]:
     return lines
 
 
-def outside_training(plan: Plan) -> tuple[str, ...]:
+def outside_training(problem: Problem) -> tuple[str, ...]:
     """A phrase for each value that lies outside its trained range at all."""
-    found = _against_training(plan).items()
+    found = _against_training(problem).items()
     return tuple(_phrase(name, value, low, high) for name, (value, low, high) in found if not low <= value <= high)
 
 
@@ -76,22 +70,22 @@ def _phrase(name: str, value: float, low: float, high: float) -> str:
     return f"{name} {value:.3g} (trained on {low:.3g} to {high:g})"
 
 
-def _against_training(plan: Plan) -> dict[str, tuple[float, ...]]:
+def _against_training(problem: Problem) -> dict[str, tuple[float, ...]]:
     """Each value, with the lowest and the highest of training."""
-    if not isinstance(plan.method, Sampled):
+    if not problem.method.trained_for:
         return {}
-    ranges, found, noise = dict(plan.method.spec.trained_for), {}, plan.calibration
+    ranges, found, noise = dict(problem.method.trained_for), {}, problem.survey.noise
     if "microscope" in ranges:
         cutoff = Microscope(**ranges["microscope"]).cutoff
         ranges["cutoff"] = (cutoff / 1.1, cutoff * 1.1)
     if noise.gain:
         # The light that the noise stands for. An even field does not fix the gain, so its own contrast bounds it.
-        signal = plan.survey.brightest - noise.floor
+        signal = problem.survey.brightest - noise.floor
         variance = noise.variance(signal)
         found["photons"] = min(variance / noise.gain**2, max(signal**2 / variance, 100))
-    if isinstance(scope := plan.optics, Microscope):
-        if not plan.estimated:
+    if isinstance(scope := problem.optics, Microscope):
+        if not problem.estimated:
             found |= {"cutoff": scope.cutoff, "na": scope.na, "emission_nm": scope.emission_nm}
-        if plan.layout.slices and scope.z_step_um:
+        if problem.slices and scope.z_step_um:
             found["z_step"] = scope.z_step_um / scope.depth_of_field_um
     return {name: (value, *ranges[name]) for name, value in found.items() if name in ranges}

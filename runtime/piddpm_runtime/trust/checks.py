@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from piddpm_runtime.arrays import single
-from piddpm_runtime.engine.methods import Layers
-from piddpm_runtime.engine.plan import Plan
-from piddpm_runtime.engine.survey import Survey
-from piddpm_runtime.engine.workers import restore_array
-from piddpm_runtime.optics.binning import binned
+from piddpm_runtime.arrays import Region, moved, single
+from piddpm_runtime.estimation.signal import side_around
+from piddpm_runtime.estimation.survey import Survey
+from piddpm_runtime.methods.base import Layers
 from piddpm_runtime.optics.microscope import Microscope
-from piddpm_runtime.optics.signal import side_around
+from piddpm_runtime.physics.binning import binned
+from piddpm_runtime.problem import Problem
+from piddpm_runtime.run import Run
+from piddpm_runtime.tiles.threads import restore_array
 from piddpm_runtime.trust import fit
 from piddpm_runtime.trust.alarms import outside_training
 from piddpm_runtime.trust.resolution import limiting_frequency, ring_correlation, ring_products
@@ -65,6 +66,7 @@ class Checks:
         return self.frequency_after > self.cutoff
 
     def summary(self) -> dict[str, Any]:
+        """The numbers, for the record."""
         names = ("fits", "residual_rms", "misfit", "leak", "frequency_before", "frequency_after", "cutoff", "inferred")
         return {name: getattr(self, name) for name in (*names, "outside_training")}
 
@@ -84,36 +86,38 @@ class Checks:
         return f"{period} (the grid's limit)" if frequency == 0.5 else period
 
 
-def check(plan: Plan, frames: Sequence[Any], pixel_um: float | None = None, halved: int = 0) -> Checks:
+def check(problem: Problem, frames: Sequence[Any], pixel_um: float | None = None, halved: int = 0) -> Checks:
     """Restore a part of some frames, and then each of two halves of the light in the frame numbered `halved`."""
-    shape, coarse = frames[0].shape, binned if plan.options.upscale > 1 else np.asarray
-    centre, side = plan.survey.sweep.excerpts[0].centre, STACK_SIDE if plan.layout.slices else PLANE_SIDE
-    region = (*map(slice, shape[:-2]), *(side_around(*axis, side) for axis in zip(centre, shape[-2:], strict=True)))
-    plan = plan.within(region)
-    usable = [plan.usable(single(np.asarray(frame[region])), plan.defects) for frame in frames]
-    image, inpainted = np.stack([each.counts for each in usable]), np.stack([each.inpainted for each in usable])
-    layers = restore_array(plan, image)[0]
-    result = coarse(layers["image"])
-    expected, residual = fit.residual(plan, result, image, inpainted)
+    plan, optics, run = problem.plan, problem.optics, Run(problem.options.cores)
+    coarse = binned if problem.method.upscale > 1 else np.asarray
+    window = _around(problem.survey.centre, frames[0].shape, STACK_SIDE if problem.slices else PLANE_SIDE)
+    screened = [plan.screen(single(np.asarray(frame[window])), window) for frame in frames]
+    image, inpainted = np.stack([each.counts for each in screened]), np.stack([each.inpainted for each in screened])
+    layers = restore_array(plan.within(window), image, run)[0]
+    result, expected = coarse(layers["image"]), fit.blurred(plan.physics, layers["image"], image, window)
+    sigma = fit.noise_sigma(plan.physics.noise, expected, window)
+    residual = fit.residual(image, expected, sigma, inpainted)
 
-    axes = zip(centre, region[-2:], image.shape[-2:], strict=True)
-    part = (side_around(place - side.start, length, HALVED_SIDE) for place, side, length in axes)
-    half_plan, halves = _halves(plan, image[halved][..., *part])
-    restored = coarse(restore_array(half_plan, halves)[0]["image"])
+    origin = [side.start for side in window[-2:]]
+    part = _around(np.subtract(problem.survey.centre, origin), image.shape[1:], HALVED_SIDE)
+    counts, part = image[halved][part], moved(part, origin)
+    half_problem, halves = _halves(problem, counts, part)
+    half_results = restore_array(half_problem.plan.within(part), halves, run)[0]["image"]
+    restored = coarse(half_results)
     curves = {"input": ring_products(image, image), "result": ring_products(result, result)}
     # Any nonlinear method gives both halves the same faint harmonics, which would correlate out to the last ring.
     faintest = FAINTEST * float(np.var(halves[0] - halves[1])) / 2
     curves["correlation_before"] = ring_correlation(*halves)
     curves["correlation_after"] = ring_correlation(restored[0], restored[1], faintest)
     return Checks(
-        residual_rms=float(np.sqrt(np.mean(fit.judged(plan, residual) ** 2))),
-        misfit=fit.misfit(plan, residual, expected),
-        leak=fit.leak(half_plan, halves, restored),
+        residual_rms=float(np.sqrt(np.mean(fit.judged(residual) ** 2))),
+        misfit=fit.misfit(residual, expected, sigma),
+        leak=fit.leak(half_problem, halves, half_results, part),
         frequency_before=limiting_frequency(curves["correlation_before"]),
         frequency_after=limiting_frequency(curves["correlation_after"]),
-        cutoff=plan.optics.highest_frequency if isinstance(plan.optics, Microscope) else fit.band_edge(plan, 0.01),
-        outside_training=outside_training(plan),
-        pixel_um=plan.optics.pixel_um if isinstance(plan.optics, Microscope) and not plan.estimated else pixel_um,
+        cutoff=optics.highest_frequency if isinstance(optics, Microscope) else fit.band_edge(problem.psf, 0.01),
+        outside_training=outside_training(problem),
+        pixel_um=optics.pixel_um if isinstance(optics, Microscope) and not problem.estimated else pixel_um,
         residual=residual,
         image=image,
         layers=layers,
@@ -121,11 +125,17 @@ def check(plan: Plan, frames: Sequence[Any], pixel_um: float | None = None, halv
     )
 
 
-def _halves(plan: Plan, part: np.ndarray) -> tuple[Plan, np.ndarray]:
+def _around(centre: Any, shape: tuple[int, ...], side: int) -> Region:
+    """All slices of a frame, within a square around a y and an x."""
+    lateral = (side_around(*axis, side) for axis in zip(centre, shape[-2:], strict=True))
+    return *(slice(0, length) for length in shape[:-2]), *lateral
+
+
+def _halves(problem: Problem, part: np.ndarray, window: Region) -> tuple[Problem, np.ndarray]:
     """Adding noise to one copy and taking it from the other leaves them independent, each with half the light."""
-    sigma = fit.noise(plan, ndimage.uniform_filter(part, 3, axes=(-2, -1)))
-    extra = sigma * np.random.default_rng((plan.options.seed, HALVED_SIDE)).standard_normal(part.shape, np.float32)
+    sigma = fit.noise_sigma(problem.plan.physics.noise, ndimage.uniform_filter(part, 3, axes=(-2, -1)), window)
+    extra = sigma * np.random.default_rng((problem.options.seed, HALVED_SIDE)).standard_normal(part.shape, np.float32)
     halves = np.stack([part + extra, part - extra])
-    options = replace(plan.options, gain=None, read_noise=None, uncertainty=False, save_draws=False)
-    survey = Survey.of(halves.reshape(-1, *part.shape[-2:]), options)
-    return Plan(survey, plan.optics, plan.layout.slices, plan.estimated, plan.finds_defects), halves
+    offset = {name: value for name, value in problem.survey.camera.items() if name == "offset"}
+    survey = Survey.of(halves.reshape(-1, *part.shape[-2:]), offset)  # The halves have no defects left.
+    return replace(problem.with_options(uncertainty=False, save_draws=False), survey=survey), halves

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import fft, ndimage
 
-from piddpm_runtime.optics.blind import taper
+from piddpm_runtime.estimation.spectrum import taper
 
 RINGS = 40
 FREQUENCIES = (np.arange(RINGS) + 0.5) / (2 * RINGS)  # Cycles per pixel.

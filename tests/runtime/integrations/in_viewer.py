@@ -13,8 +13,8 @@ from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication
 
 from piddpm_runtime import Restorer, restore
-from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.integrations.napari.layers import visible
+from piddpm_runtime.tiles.plan import Plan
 
 OPTICS = {"na": 1.4, "emission_nm": 520}
 

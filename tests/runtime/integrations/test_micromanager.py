@@ -13,9 +13,9 @@ import tifffile
 import zarr
 
 from piddpm_runtime import InputError, restore
-from piddpm_runtime.engine.plan import Plan
 from piddpm_runtime.integrations.micromanager import LiveRestorer
 from piddpm_runtime.io.readers import open_image
+from piddpm_runtime.tiles.plan import Plan
 
 os.environ["PYTEST_RUNNING"] = "1"  # Or pymmcore-plus keeps a log in the user's folder.
 unicore = pytest.importorskip("pymmcore_plus.experimental.unicore")

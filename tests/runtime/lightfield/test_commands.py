@@ -5,10 +5,10 @@ import pytest
 import tifffile
 from scipy import ndimage
 
-from piddpm_runtime.files.axes import whole
-from piddpm_runtime.io import ome_tiff
+from piddpm_runtime.io.axes import whole
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Channel, Scene
+from piddpm_runtime.io.writers import ome_tiff
 from piddpm_runtime.lightfield import Dictionary, Reconstructor, examples, series, training
 
 QUICK = ["--method=richardson-lucy", "--iterations=6", "--threads=1"]

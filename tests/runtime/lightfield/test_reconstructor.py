@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import tifffile
 
-from piddpm_runtime.classical import richardson_lucy_estimates
 from piddpm_runtime.evaluation import psnr
 from piddpm_runtime.lightfield import Optics, Reconstructor, Voxels, calibrate, objects, projector
+from piddpm_runtime.methods.classical import richardson_lucy
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def test_dilfm_beats_its_first_estimate_and_the_best_richardson_lucy(dilfm, proj
         rng = np.random.default_rng(seed)
         truth = 3000 * objects.beads(project.volume_shape, voxels.aspect(optics), rng)
         frame = objects.noisy(np.maximum(project(truth), 0), 20, rng)
-        best = max(psnr(each, truth) for each in islice(richardson_lucy_estimates(frame, project), 60))
+        best = max(psnr(each, truth) for each in islice(richardson_lucy(frame, project), 60))
         first = psnr(dilfm.cropped(dilfm.estimates(100 + frame[None]))[0], truth)
         gains.append(psnr(dilfm(100 + frame), truth) - np.array([best, first]))
     assert (np.mean(gains, axis=0) > [2, 0.1]).all()

@@ -7,14 +7,15 @@ import tifffile
 from scipy import ndimage
 
 from piddpm_runtime import Camera, InputError, Microscope, psf, restore
-from piddpm_runtime.files.psf_files import read_psf
-from piddpm_runtime.optics.beads import average_beads, half_maximum_widths, ideal_widths
+from piddpm_runtime.estimation.beads import average_beads, half_maximum_widths, ideal_widths
+from piddpm_runtime.io.psf_files import PsfFile
 from piddpm_runtime.optics.measured import kernel_from, unwrapped
+from piddpm_runtime.physics.simulation import expose
 
 
 def test_a_noisy_off_centre_psf_on_an_offset_comes_back_clean(scope, rng):
     moved = ndimage.shift(psf(scope, size=64), (5.3, -7.6))
-    kernel = kernel_from(Camera().expose(2e5 * moved + 20, rng))
+    kernel = kernel_from(expose(Camera(), 2e5 * moved + 20, rng))
     ideal = psf(scope, size=len(kernel))
     assert np.abs(kernel - ideal).max() < 0.04 * ideal.max()
 
@@ -30,7 +31,7 @@ def bead_stack(scope, rng, places):
     for z, y, x, brightness in places:
         bead = ndimage.shift(kernel, (z - 10, y % 1, x % 1))[5:26]
         light[:, int(y) - 40 : int(y) + 41, int(x) - 40 : int(x) + 41] += brightness * bead
-    return Camera().expose(light + 5, rng)
+    return expose(Camera(), light + 5, rng)
 
 
 def test_beads_are_aligned_and_a_clump_is_left_out(rng):
@@ -67,7 +68,7 @@ def measured(name, shape):
 @pytest.mark.parametrize("is_noisy", [False, True])
 def test_fft_order_along_any_axes_gives_the_centred_kernel(name, shape, is_noisy, rng):
     centred = measured(name, shape)
-    centred = Camera().expose(3e3 * centred / centred.max() + 20, rng) if is_noisy else centred
+    centred = expose(Camera(), 3e3 * centred / centred.max() + 20, rng) if is_noisy else centred
     for ndim in {2, len(shape)}:
         expected = kernel_from(centred, ndim)
         for axes in (axes for count in (1, 2, 3) for axes in combinations(range(len(shape)), count)):
@@ -91,6 +92,6 @@ def test_a_spot_that_is_only_cut_off_by_an_edge_is_not_rolled(name, kept):
 def test_fft_order_is_undone_in_a_file_and_in_an_array(tmp_path, filaments):
     stack = measured("widefield", (20, 32, 32))
     tifffile.imwrite(tmp_path / "psf.tif", np.fft.ifftshift(stack), photometric="minisblack")
-    np.testing.assert_array_equal(read_psf(tmp_path / "psf.tif", None, None, 3), kernel_from(stack, 3))
+    np.testing.assert_array_equal(PsfFile(tmp_path / "psf.tif").kernel(ndim=3), kernel_from(stack, 3))
     image, plane = filaments[0], stack[10]
     np.testing.assert_array_equal(restore(image, np.fft.ifftshift(plane)), restore(image, plane))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import ndimage, signal, special
 
 from piddpm_runtime import InputError, Microscope, psf
-from piddpm_runtime.optics.beads import half_maximum_widths
+from piddpm_runtime.estimation.beads import half_maximum_widths
 from piddpm_runtime.optics.zernike import zernike
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from piddpm_runtime import Microscope, simulate
-from piddpm_runtime.io import ome_tiff
 from piddpm_runtime.io.scene import Channel, Scene
+from piddpm_runtime.io.writers import ome_tiff
 from piddpm_runtime.specimens.volumes import volume
 
 MARKUP = "</script><img src=x onerror=\"document.title='run'\">"

@@ -24,7 +24,7 @@ class Skipped(NamedTuple):
 class Shot:
     """One frame, or one z-stack."""
 
-    run: Any  # The acquisition that it belongs to.
+    acquisition: Any
     number: int  # Of its first frame, from 0.
     index: dict[str, int]
     channel: str

@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime.engine.workers import restore_array
+from piddpm_runtime.batch.preparing import prepare, result_scene
+from piddpm_runtime.batch.request import Request
 from piddpm_runtime.errors import Cancelled, InputError
-from piddpm_runtime.files.given import Given, given_values
-from piddpm_runtime.files.preparing import prepare, result_scene
-from piddpm_runtime.files.request import Request
 from piddpm_runtime.integrations.micromanager.backlog import Backlog, Shot, Skipped
-from piddpm_runtime.integrations.micromanager.saving import Run
+from piddpm_runtime.integrations.micromanager.saving import Acquisition
 from piddpm_runtime.io.readers.values import possible
 from piddpm_runtime.io.scene import Channel, Scene
 from piddpm_runtime.notes import KEPT_KINDS, NoteLog
+from piddpm_runtime.optics.given import Given, given_values
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.options import Options
 from piddpm_runtime.parallel import one_blas_thread
+from piddpm_runtime.run import Run
+from piddpm_runtime.tiles.threads import restore_array
 
 log = logging.getLogger("piddpm")
 
@@ -90,7 +91,7 @@ class LiveRestorer:
 
         self.latest: dict[str, Restored] = {}  # By channel.
         self.restored = 0
-        self._on_result, self._stacks, self._run = on_result, stacks, Run()
+        self._on_result, self._stacks, self._acquisition = on_result, stacks, Acquisition()
         self._backlog = Backlog(memory_mb * 2**20, folder is not None if every_frame is None else every_frame)
         self._changed, self._cancel = Condition(), Event()
         self._working = self._finished = False
@@ -129,7 +130,7 @@ class LiveRestorer:
     def sequenceStarted(self, sequence: Any, meta: Any = None) -> None:
         with self._changed:
             self._backlog.flush()
-            self._run = Run(sequence)
+            self._acquisition = Acquisition(sequence)
 
     def frameReady(self, frame: np.ndarray, event: Any = None, meta: Mapping[str, Any] | None = None) -> None:
         """Never waits for a restoration, and never raises. Outside an MDA, call it with a frame alone."""
@@ -140,7 +141,7 @@ class LiveRestorer:
                 self._add(frame, event, index, meta or {})
             except Exception as error:  # The handlers that save the raw frames may share this thread.
                 self._skip(index, error)
-            self._run.frames += 1
+            self._acquisition.frames += 1
             self._wake()
 
     def sequenceFinished(self, sequence: Any) -> None:
@@ -159,7 +160,9 @@ class LiveRestorer:
         slices = _slices(event) if self._stacks and "z" in index else 1
         index = {axis: place for axis, place in index.items() if axis != "z" or slices == 1}
         pixel_um = possible("pixel_um", meta.get("pixel_size_um"))
-        shot = Shot(self._run, self._run.frames, index, channel, None if pixel_um == 1 else pixel_um, slices)
+        shot = Shot(
+            self._acquisition, self._acquisition.frames, index, channel, None if pixel_um == 1 else pixel_um, slices
+        )
         self._backlog.add(shot, frame, event and event.z_pos)
 
     def _skip(self, index: dict[str, int], error: Exception) -> None:
@@ -205,24 +208,19 @@ class LiveRestorer:
 
     @one_blas_thread
     def _restore(self, shot: Shot) -> Restored:
-        def pause(pixels: int = 0) -> None:
-            if self._cancel.is_set():
-                raise Cancelled
-
         request, deep = self._requests.get(shot.channel) or self._shared, len(shot.planes) > 1
         pixels = np.stack(shot.planes) if deep else shot.planes[0]
         channels = (Channel(shot.channel or None),)
         scene = Scene(pixels, "Z" * deep + "YX", channels, pixel_um=shot.pixel_um, z_step_um=shot.z_step_um)
-        (channel,) = prepare(scene, request, pause)
-        assert channel.plan
-        channel.plan.method.pause = pause  # type: ignore[method-assign]
-        layers, findings = restore_array(channel.plan, pixels, pause, channel.sampled_frame)
+        (channel,) = prepare(scene, request, self._cancel)
+        run = Run(request.options.cores, cancel=self._cancel)
+        layers, findings = restore_array(channel.plan, pixels, run, channel.sampled_frame)
         channel.conclude(findings)
-        self._log(channel.optics.notes, shot.channel)
+        self._log(channel.notes, shot.channel)
         described, path = result_scene(scene, [channel], request, {"input": "Micro-Manager", "index": shot.index}), None
         if self._folder:
             try:
-                path = shot.run.save(self._folder, shot, described, layers)
+                path = shot.acquisition.save(self._folder, shot, described, layers)
             except OSError as error:
                 raise InputError(f"it could not be saved ({error.strerror})") from error
         return Restored(layers["image"], layers.get("std"), shot.index, shot.channel, described.pixel_um, path)

@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from piddpm_runtime.batch.request import layer_path
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.request import layer_path
 from piddpm_runtime.integrations.micromanager.backlog import Shot
-from piddpm_runtime.io import ome_tiff
 from piddpm_runtime.io.scene import Scene
+from piddpm_runtime.io.writers import ome_tiff
 
 SPARE_BYTES = 2**30
 
 
 @dataclass(eq=False)
-class Run:
+class Acquisition:
     """One acquisition."""
 
     sequence: Any = None

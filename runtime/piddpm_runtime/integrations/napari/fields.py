@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from piddpm_runtime.files.channels import channel_optics
-from piddpm_runtime.files.given import FLAGS, Given, given_optics
+from piddpm_runtime.io.optics import stated_optics
 from piddpm_runtime.io.scene import Scene
+from piddpm_runtime.optics.given import FLAGS, Given, given_optics
 
 LABELS = {
     "axes": "Axes",
@@ -24,7 +24,7 @@ Texts = dict[str, str]  # By the flag's name.
 
 def texts_of(scene: Scene) -> Texts:
     """An axis whose meaning is not known is a question mark."""
-    channels = [optics.values for optics in channel_optics(scene, {})]
+    channels = [optics.values for optics in stated_optics(scene, {})]
     axes = scene.axes if scene.z_step_um else scene.axes.replace("Z", "Q")
     lengths = zip(axes[:-2], scene.pixels.shape, strict=False)
     texts = {"axes": "".join(axis for axis, length in lengths if length > 1).replace("Q", "?") + "YX"}

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.given import FLAGS
 from piddpm_runtime.integrations.napari.fields import LABELS
 from piddpm_runtime.io.readers import open_image, values
 from piddpm_runtime.io.readers.stored import SQUARE_TOLERANCE
 from piddpm_runtime.io.scene import Channel, Instrument, Scene
+from piddpm_runtime.optics.given import FLAGS
 
 MODALITIES: dict[str, Instrument] = {"widefield": "widefield", "confocal": "confocal"}
 LETTERS = {"t": "T", "time": "T", "c": "C", "channel": "C", "z": "Z"}

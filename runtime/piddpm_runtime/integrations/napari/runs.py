@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime.engine.workers import Tally
+from piddpm_runtime.arrays import Region
+from piddpm_runtime.batch.preparing import prepare
+from piddpm_runtime.batch.request import Request
+from piddpm_runtime.batch.restoring import notes_on, restore_scene
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.files.axes import labelled
-from piddpm_runtime.files.preparing import prepare
-from piddpm_runtime.files.request import Request
-from piddpm_runtime.files.restoring import notes_on, restore_scene
+from piddpm_runtime.io.axes import labelled
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.parallel import one_blas_thread
-from piddpm_runtime.tiling import Region
+from piddpm_runtime.run import Run
 
 PREVIEW_VOXELS = 2**21  # Of each channel. A larger view is previewed in its middle.
 
@@ -66,15 +66,15 @@ def restore_layer(
     squeezed = Part(scene.pixels, tuple(slice(0, n) if axis in kept else 0 for axis, n in enumerate(full_shape)))
     scene = replace(scene, pixels=squeezed, axes="".join(scene.axes[axis] for axis in kept))
     scene = labelled(scene, _kept_letters(request.axes, kept, len(full_shape)), "z_step_um" in request.given)
-    channels = prepare(scene, request, Tally(1, None, cancel).pause)
-    plans = [channel.plan for channel in channels if channel.plan]
+    channels = prepare(scene, request, cancel)
+    plans = [channel.plan for channel in channels if channel.problem]
 
     core = window = tuple(slice(0, length) for length in squeezed.shape)
     if view:
         stacks = any(channel.stacks for channel in channels)
         core = _previewed(scene, tuple(view[axis] for axis in kept), stacks)
-        layouts = [plan.layout for plan in plans]
-        halo, stride = max((each.halo for each in layouts), default=0), max((e.stride for e in layouts), default=1)
+        halo = max((plan.halo for plan in plans), default=0)
+        stride = max((plan.method.stride for plan in plans), default=1)
         around = zip(core[-2:], squeezed.shape[-2:], strict=True)
         window = (
             *core[:-2],
@@ -86,14 +86,12 @@ def restore_layer(
         raise InputError(
             f"The result needs {size / 2**30:.1f} GB, more than is free. `piddpm restore` has no such limit."
         )
-    tally = Tally(prod(part.shape), progress, cancel)
+    run = Run(request.options.cores, cancel=cancel).telling(progress, prod(part.shape))
     for channel in channels:
-        if channel.plan:
-            channel.plan.method.pause = tally.pause  # type: ignore[method-assign]
-            channel.plan, channel.sampled_frame = channel.plan.within(window), -1 if view else channel.sampled_frame
-    tally.advance(0)
+        channel.region, channel.sampled_frame = window, -1 if view else channel.sampled_frame
+    run.advance(0)
     layers = {name: np.zeros(shape, np.float32) for name in request.options.layers}
-    restore_scene(replace(scene, pixels=part), channels, layers, request, tally.advance)
+    restore_scene(replace(scene, pixels=part), channels, layers, request, run)
     inner = [
         slice(upscale * (c.start - w.start), upscale * (c.stop - w.start)) for c, w in zip(core, window, strict=True)
     ]

@@ -24,12 +24,12 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from piddpm_runtime.batch.request import Request
 from piddpm_runtime.errors import Cancelled, InputError
-from piddpm_runtime.files.given import FLAGS
-from piddpm_runtime.files.request import Request
 from piddpm_runtime.integrations.napari.fields import LABELS, edited, texts_of, without_flags
 from piddpm_runtime.integrations.napari.layers import placement, scene_of, visible
 from piddpm_runtime.integrations.napari.runs import Result, restore_layer
+from piddpm_runtime.optics.given import FLAGS
 from piddpm_runtime.options import PRESETS, Options
 
 MARK = "piddpm"  # In the metadata of the layers that the widget makes.

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from piddpm_runtime.files.channels import channel_optics
+from piddpm_runtime.io.optics import stated_optics
 
 czi = pytest.importorskip("pylibCZIrw.czi")
 
@@ -97,7 +97,7 @@ MODES = {
 def test_each_acquisition_mode_is_modelled_announced_or_left_unknown(described, mode, instrument):
     scene = described(AcquisitionMode=mode, ContrastMethod="Fluorescence", PinholeSizeAiry=1)
     assert scene.channels[0].instrument == instrument
-    assert channel_optics(scene, {})[0].notes or instrument in ("widefield", "confocal", None)
+    assert stated_optics(scene, {})[0].notes or instrument in ("widefield", "confocal", None)
 
 
 @pytest.mark.parametrize(

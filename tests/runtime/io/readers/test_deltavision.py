@@ -5,7 +5,7 @@ import mrcfile
 import numpy as np
 import pytest
 
-from piddpm_runtime.files.psf_files import read_psf
+from piddpm_runtime.io.psf_files import PsfFile
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.optics.measured import kernel_from
 
@@ -118,5 +118,5 @@ def test_a_region_is_counted_from_the_top_row(tmp_path, counts):
 def test_a_measured_psf_is_turned_as_its_images_are(tmp_path):
     y, x = np.mgrid[-12:13, -12:13]
     comet = np.round(6e4 * np.exp(-(x**2) / 4 - y**2 / np.where(y > 0, 16, 4)))
-    kernel = read_psf(write_dv(tmp_path / "psf.dv", comet.reshape(1, 1, 1, 1, 25, 25), 0), None, None)
+    kernel = PsfFile(write_dv(tmp_path / "psf.dv", comet.reshape(1, 1, 1, 1, 25, 25), 0)).kernel()
     np.testing.assert_allclose(kernel, kernel_from(comet))

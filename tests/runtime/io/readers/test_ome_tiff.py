@@ -6,8 +6,8 @@ import ome_types
 import pytest
 import tifffile
 
-from piddpm_runtime.io import ome_tiff
 from piddpm_runtime.io.scene import Channel, Instrument, Scene
+from piddpm_runtime.io.writers import ome_tiff
 
 
 def xml(body, uuid="a"):

@@ -1,1 +1,0 @@
-"""Model files, and the devices that onnxruntime runs them on."""

@@ -1,0 +1,1 @@
+"""How an object becomes counts: the operator and the noise, for a plane, a stack and a light field."""

@@ -1,1 +1,0 @@
-"""Z-stacks in true 3D."""

@@ -1,0 +1,58 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from piddpm_runtime.batch.watching import growth
+from piddpm_runtime.batch.watching.growth import Contents
+from piddpm_runtime.io.scene import Channel, Scene
+
+SERIES = np.random.default_rng(0).integers(1, 999, (3, 2, 16, 12)).astype(np.uint16)
+
+
+def scenes(*arrays):
+    return [Scene(array, "TZYX"[-array.ndim :], (Channel(),)) for array in arrays]
+
+
+def has_grown(earlier, *later):
+    recorded = json.loads(json.dumps(Contents.of(scenes(earlier))._asdict()))
+    return Contents(**recorded).is_within(scenes(*later))
+
+
+@given(st.integers(0, SERIES.size))
+def test_a_preallocated_file_has_grown_wherever_its_writer_paused(written):
+    early = np.where(np.arange(SERIES.size).reshape(SERIES.shape) < written, SERIES, 0)
+    within_a_last_row = written % (16 * 12) > 15 * 12
+    assert has_grown(early, SERIES) != within_a_last_row
+
+
+@pytest.mark.parametrize("part", [np.s_[0, 0], np.s_[0], np.s_[:2], np.s_[:, :1], np.s_[..., :9, :]])
+def test_more_planes_rows_or_scenes_are_growth_and_fewer_are_not(part):
+    assert has_grown(SERIES[part], SERIES) and has_grown(SERIES[part], SERIES[part], SERIES)
+    assert not has_grown(SERIES, SERIES[part])
+
+
+def test_tiles_that_come_late_are_growth():
+    early = SERIES.copy()
+    early[:, 1], early[2, 0, 8:], early[2, 0, 4:, 8:] = 0, 0, 0
+    assert has_grown(early, SERIES)
+
+
+@pytest.mark.parametrize("band_pixels", [60, growth.BAND_PIXELS])
+def test_a_change_of_any_one_written_pixel_is_another_image(monkeypatch, band_pixels):
+    monkeypatch.setattr(growth, "BAND_PIXELS", band_pixels)
+    early = SERIES[0].copy()
+    early[1, 11:], early[1, 7:, 5:] = 0, 0
+    for place in np.argwhere(early):
+        other = SERIES[0].copy()
+        other[*place] += 1
+        assert not has_grown(early, other)
+    assert has_grown(early, SERIES[0])
+
+
+def test_the_record_of_a_long_sparse_series_stays_small(rng):
+    series = rng.poisson(0.02, (2000, 16, 12))
+    assert len(Contents.of(scenes(series)).extents) <= growth.MOST_RUNS + 1
+    assert has_grown(series, series) and not has_grown(series, series[::-1])
