@@ -1,10 +1,9 @@
-"""A sparse, non-negative estimate of a stack, by ADMM."""
+"""A sparse, non-negative estimate of a stack, by ADMM. It runs on numpy arrays and on torch tensors."""
 
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
+from piddpm_runtime.arrays import Array, namespace
 from piddpm_runtime.parallel import for_each
 from piddpm_runtime.physics.rings import rings_for
 from piddpm_runtime.physics.stack_inverse import StackInverse
@@ -19,19 +18,19 @@ GARROTE = 0.3  # The share of the threshold that bright things are spared.
 class Solution(NamedTuple):
     """Estimates over the stack and its slices beyond, in counts above the background."""
 
-    linear: np.ndarray
-    proposal: np.ndarray  # Before the threshold: what the image asks for, given the sparse estimate around it.
-    sparse: np.ndarray
+    linear: Array
+    proposal: Array  # Before the threshold: what the image asks for, given the sparse estimate around it.
+    sparse: Array
 
 
-def solve(inverse: StackInverse, stack: np.ndarray, iterations: int, run: Run) -> Solution:
+def solve(inverse: StackInverse, stack: Array, iterations: int, run: Run) -> Solution:
     """Minimise ‖K * x − image‖² + a smoothness prior + a sparsity prior over x ≥ 0.
 
     Each iteration solves the quadratic part exactly, so a few do the work of a hundred Richardson-Lucy iterations.
     """
-    rings, fitted = rings_for(stack.shape[1:]), inverse.spectra(stack, run.threads)
+    rings, fitted = rings_for(stack), inverse.spectra(stack, run.threads)
     linear = rings.planes(fitted, run.threads)
-    proposal, sparse, spectra = RELAXATION * linear, np.empty_like(linear), rings.blank(len(linear))
+    proposal, sparse, spectra = RELAXATION * linear, namespace(stack).empty_like(linear), rings.blank(len(linear))
 
     def advance(z: slice, first: bool, last: bool) -> None:
         # All the work on a group of slices is done while it is in the cache.
@@ -50,8 +49,9 @@ def solve(inverse: StackInverse, stack: np.ndarray, iterations: int, run: Run) -
     return Solution(linear, proposal, sparse)
 
 
-def _shrink(values: np.ndarray, threshold: float) -> np.ndarray:
+def _shrink(values: Array, threshold: float) -> Array:
     """Between a soft threshold and the non-negative garrote."""
-    above = np.maximum(values, np.float32(threshold))
+    xp = namespace(values)
+    above = xp.clip(values, min=threshold)
     above -= threshold * (1 - GARROTE) + GARROTE * threshold**2 / above
-    return np.maximum(above, 0, out=above)
+    return xp.clip(above, min=0, out=above)

@@ -1,6 +1,6 @@
 """Frequency bases in which filtering an image with mirrored edges is a multiplication."""
 
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from math import pi
 
 import numpy as np
@@ -18,20 +18,23 @@ class CosineBasis:
         self._frequencies = [np.arange(n) / (2 * n) for n in shape]
 
     def forward(self, image: Array) -> Array:
+        """The image's spectrum."""
         if is_numpy_array(image):
             return fft.dctn(image, axes=self.axes, norm="ortho")
         return _along_axes(image, self._matrices)
 
     def inverse(self, spectrum: Array) -> Array:
-        """It may overwrite the spectrum."""
+        """The image of a spectrum, which it may overwrite."""
         if is_numpy_array(spectrum):
             return fft.idctn(spectrum, axes=self.axes, norm="ortho", overwrite_x=True)
         return _along_axes(spectrum, [matrix.T for matrix in self._matrices])
 
     def filter(self, image: Array, transfer: Array) -> Array:
+        """The image, with each frequency scaled by `transfer`."""
         return self.inverse(self.forward(image) * transfer)
 
     def filter_adjoint(self, image: Array, transfer: Array) -> Array:
+        """The transpose of `filter`."""
         return self.filter(image, transfer)
 
     def transfer(self, kernel: Array) -> Array:
@@ -45,7 +48,7 @@ class CosineBasis:
 
     @cached_property
     def _matrices(self) -> list[Array]:
-        return [constant(fft.dct(np.eye(n), axis=0, norm="ortho"), self._like) for n in self.shape]
+        return [constant(cosine_matrix(n), self._like) for n in self.shape]
 
     def _phases(self, kernel: Array) -> list[np.ndarray]:
         sizes = kernel.shape[-len(self.shape) :]
@@ -80,6 +83,12 @@ class MirroredFourierBasis(CosineBasis):
 
     def transfer(self, kernel: Array) -> Array:
         return _along_axes(kernel + 0j, [constant(np.exp(-1j * phase), kernel) for phase in self._phases(kernel)])
+
+
+@lru_cache(maxsize=16)
+def cosine_matrix(length: int) -> np.ndarray:
+    """The orthonormal DCT-II as a float32 matrix, for a library that has no such transform."""
+    return fft.dct(np.eye(length), axis=0, norm="ortho").astype(np.float32)
 
 
 def smoothing(frequency_squared: Array, reach: float) -> Array:

@@ -10,8 +10,10 @@ from functools import lru_cache
 from typing import Self
 
 import numpy as np
+from array_api_compat import device
 from scipy import special
 
+from piddpm_runtime.arrays import Array, constant, namespace
 from piddpm_runtime.optics.kernels import BEYOND
 from piddpm_runtime.physics.bases import smoothing
 from piddpm_runtime.physics.rings import ring_frequencies, rings_for
@@ -52,7 +54,7 @@ def _ring_transfer(values: bytes, shape: tuple[int, ...]) -> np.ndarray:
 def pooled(stack: np.ndarray, zero: float = 0) -> np.ndarray:
     """(1, Y, X): the mean of the slices above `zero`, smoothed widely."""
     mean = (stack.mean(axis=0, dtype=float) - zero).astype(np.float32)
-    return rings_for(mean.shape, POOLING_RINGS).filter(_pooling(), mean[None])
+    return rings_for(mean, POOLING_RINGS).filter(_pooling(), mean[None])
 
 
 def _pooling() -> np.ndarray:
@@ -62,29 +64,37 @@ def _pooling() -> np.ndarray:
 class StackBlur:
     """Blurs an object of `slices + 2 · beyond` slices into a stack of `slices`, with an exact adjoint.
 
-    `transfer` comes from `ring_transfer`. Y and X are mirrored, as for `Blur`.
+    `transfer` comes from `ring_transfer`. Y and X are mirrored, as for `Blur`. It blurs numpy arrays, or those
+    in the library and on the device of `like`.
+
+    Attributes:
+        matrices: (rings, slices, the object's slices), in that library.
+        peaks: Each matrix's highest entry.
     """
 
-    def __init__(self, transfer: np.ndarray, slices: int, beyond: int = BEYOND) -> None:
+    def __init__(self, transfer: np.ndarray, slices: int, beyond: int = BEYOND, like: Array | None = None) -> None:
         self.transfer, self.slices, self.inside, self.threads = transfer, slices, slice(beyond, beyond + slices), 1
         self.hazy, middle = is_hazy(transfer[0]), transfer.shape[1] // 2
-        far = np.zeros((len(transfer), 1))
-        far[0] = self.hazy * transfer[0, middle]
-        table = np.concatenate([far, transfer, far], axis=1)
-        table[0] = far[0] if self.hazy else table[0]
+        table = np.pad(transfer.astype(float), [(0, 0), (1, 1)])  # The ends are for slices that the PSF does not reach.
+        if self.hazy:
+            table[0] = transfer[0, middle]
         offsets = np.subtract.outer(np.arange(slices) + beyond, np.arange(slices + 2 * beyond))
         places = (offsets + middle + 1).clip(0, table.shape[1] - 1)
         # The stack as a whole collects all the light of an object in its middle.
-        self.matrices = (table / collected(transfer[0], slices)).astype(np.float32)[:, places]
-        faint = np.convolve(np.abs(self.matrices).max(axis=(1, 2)) < FAINTEST, np.ones(4), "valid") == 4
+        table = (table / collected(transfer[0], slices)).astype(np.float32)
+        like = table if like is None else like
+        self.matrices = constant(table, like)[:, namespace(like).asarray(places, device=device(like))]
+        entries = table[:, places.min() : places.max() + 1]
+        self.peaks = entries.max(axis=1)
+        faint = np.convolve(np.abs(entries).max(axis=1) < FAINTEST, np.ones(4), "valid") == 4
         self._band = int(faint.argmax()) if faint.any() else len(transfer)
 
-    def __call__(self, volume: np.ndarray) -> np.ndarray:
-        return rings_for(volume.shape[1:], self._band).filter(self.matrices, volume, self.threads)
+    def __call__(self, volume: Array) -> Array:
+        return rings_for(volume, self._band).filter(self.matrices, volume, self.threads)
 
-    def adjoint(self, stack: np.ndarray) -> np.ndarray:
+    def adjoint(self, stack: Array) -> Array:
         """The transpose of the blur."""
-        return rings_for(stack.shape[1:], self._band).filter(self.matrices.swapaxes(1, 2), stack, self.threads)
+        return rings_for(stack, self._band).filter(self.matrices.mT, stack, self.threads)
 
     def on_threads(self, threads: int) -> Self:
         """The same blur, shared among so many threads."""
@@ -95,14 +105,14 @@ class StackBlur:
     def smoothed(self, reach: float) -> Self:
         """The blur, followed by a lateral `smoothing`, at the cost of one."""
         blur = copy(self)
-        blur.matrices = self.matrices * smoothing(ring_frequencies() ** 2, reach).astype(np.float32)[:, None, None]
+        blur.matrices = self.matrices * constant(smoothing(ring_frequencies() ** 2, reach)[:, None, None], self.matrices)
         return blur
 
     def deconvolved(self, stack: np.ndarray, noise_to_signal: float) -> np.ndarray:
-        """The Wiener estimate of a white object, given the ratio of the two powers."""
+        """The Wiener estimate of a white object, given the ratio of the two powers. It is for numpy alone."""
         ridge = noise_to_signal * np.eye(self.slices, dtype=np.float32)
         inverses = np.stack([np.linalg.solve(each @ each.T + ridge, each).T for each in self.matrices[: self._band]])
-        return rings_for(stack.shape[1:], self._band).filter(inverses, stack, self.threads)
+        return rings_for(stack, self._band).filter(inverses, stack, self.threads)
 
     def with_all_light(self, estimate: np.ndarray, stack: np.ndarray, no_light: float, threads: int = 1) -> np.ndarray:
         """Give an estimate of the stack's slices, in place, exactly the stack's light.
@@ -110,7 +120,7 @@ class StackBlur:
         What it lacks is the offset, the background and the haze from beyond the stack, and is added to every slice
         as one smooth plane. Where it has more than was recorded, it is dimmed, so that the plane stays above zero.
         """
-        rings = rings_for(stack.shape[1:], POOLING_RINGS)
+        rings = rings_for(stack, POOLING_RINGS)
         columns = self.matrices[:, :, self.inside].sum(axis=1, keepdims=True)
         shares = _pooling() * columns / columns[0] / len(stack)
         recorded = pooled(stack, no_light)
