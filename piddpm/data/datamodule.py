@@ -1,27 +1,27 @@
 """The LightningDataModule."""
 
-import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-import numpy as np
 import torch
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
-from piddpm.data.example import AnyExample
-from piddpm.data.folders import Folder, check_size, read_planes
-from piddpm.data.microscopes import Conditions
+from piddpm.data.example import Example, ObservesPlanes, ObservesSlices
+from piddpm.data.folders import Folder
+from piddpm.data.microscopes import Conditions, kernel
 from piddpm.data.objects import Objects
-from piddpm.data.pairs import PairedExamples, Pairs
-from piddpm.data.simulation import Simulation
-from piddpm.data.stacks import StackSimulation
+from piddpm.data.pairs import MatchedPlanes, PairAssembler, Pairs, PairSupplier, matched_planes
+from piddpm.data.planes import PlaneAssembler, PlaneSupplier
+from piddpm.data.stacks import StackAssembler, StackSupplier
+from piddpm.data.stream import Delivery, Stream, unchanged
+from piddpm.data.tensors import CPU
+from piddpm.modules import DDPM
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.models.spec import ModelSpec
-from piddpm_runtime.optics.measured import kernel_from
+from piddpm_runtime.io.psf_files import PsfFile
 from piddpm_runtime.optics.microscope import Microscope
 
 TRAIN, VALIDATION, TEST = 1, 2, 3
@@ -30,7 +30,6 @@ VALIDATION_SIZE = 192  # Five-scale MS-SSIM needs 176 pixels.
 VALIDATION_BATCH = 4
 
 File = TypeVar("File")
-Examples = Simulation | StackSimulation | PairedExamples
 
 
 class Micrographs(LightningDataModule):
@@ -45,13 +44,14 @@ class Micrographs(LightningDataModule):
         generated: The weight of generated objects. With no folder, they are all there is.
         pairs: Real inputs with their references, used in place of simulation. Needs `microscope` or `psf`.
         microscope: Train for these optics alone.
-        psf: Train for the measured PSF in this TIFF file alone. Its pixels must be the images' size.
+        psf: Train for the measured PSF in this file alone. Its pixels must be the images' size.
         conditions: The ranges of random optics and light.
         augment: Also rescale and mix the images, change their contrast, and add very bright points.
         patch: The side of a training image, in pixels.
         batch_size: Patches a step, in each process.
         validation_images: How many images validation and test each restore.
-        workers: Processes that make batches. With 0, the training process does.
+        workers: Processes that make the objects and the PSFs. With 0, the training process does. Either way, the
+            blur, the noise and the conditioning run on the training device.
         seed: Chooses the training stream.
     """
 
@@ -78,7 +78,7 @@ class Micrographs(LightningDataModule):
         self.workers, self.seed = workers, seed
         if microscope and psf:
             raise InputError("Give either --data.microscope or --data.psf, not both.")
-        self.optics = kernel_from(read_planes(Path(psf))) if psf else microscope
+        self.optics = PsfFile(Path(psf)).kernel() if psf else microscope
         if pairs and self.optics is None:
             raise InputError("Pairs need their optics. Give --data.microscope or --data.psf.")
         if pairs and self.folders:
@@ -86,14 +86,16 @@ class Micrographs(LightningDataModule):
         if not (pairs or self.folders or generated):
             raise InputError("There is nothing to train on. Give a folder of sharp images with --data.images.")
         self._files = [folder.files() for folder in self.folders]
+        self._matched: dict[bool, list[MatchedPlanes]] = {}  # The pairs for training, and those kept from it.
 
     def check(self) -> None:
-        """Read every micrograph once, so that a bad one stops the run before it starts."""
+        """Read some of every micrograph, so that a bad one stops the run before it starts."""
         if self.pairs:
-            self.examples(TRAIN), self.examples(VALIDATION)
+            self._matched_planes(self.pairs, training=True)
+            self._matched_planes(self.pairs, training=False)
         for folder, files in zip(self.folders, self._files, strict=True):
-            for file in files if folder.layout != "imagenet" else ():
-                check_size(file, folder.read(file).shape, self.patch)
+            for file in files:
+                folder.check(file, self.patch)
 
     def trained_for(self) -> dict[str, Any]:
         """The optics and light that the training stream covers."""
@@ -102,26 +104,47 @@ class Micrographs(LightningDataModule):
         optics = {"microscope": asdict(self.optics)} if isinstance(self.optics, Microscope) else {"psf": "measured"}
         return optics | ({} if self.pairs else {"photons": self.conditions.photons})
 
-    def examples(self, split: int, rank: int = 0) -> Examples:
-        """Planes, slices of stacks or 2x pairs, as the trainer's model needs."""
-        spec: Any = self.trainer.lightning_module.spec if self.trainer else ModelSpec
-        iterations = getattr(spec, "conditioning", {}).get("solver_iterations")
-        training = split == TRAIN
+    def examples(
+        self, model: DDPM, split: int = TRAIN, first: int = 0, device: torch.device = CPU
+    ) -> Iterator[Example]:
+        """The batches of a split for a model, without a trainer. Those of `TRAIN` start at number `first`."""
+        stream, workers = self.stream(model, split, device), self.workers if split == TRAIN else 0
+        return map(stream.receive, stream.loader(lambda: self._batches(split, first), workers))
+
+    def stream(self, model: DDPM, split: int = TRAIN, device: torch.device = CPU, rank: int = 0) -> Stream:
+        """Planes, slices of stacks or real pairs, as the model's conditioning needs."""
+        training, conditioning, upscale = split == TRAIN, model.conditioning, model.spec.upscale
         size, seed = (self.patch, (split, self.seed, rank)) if training else (VALIDATION_SIZE, (split, 0, 0))
-        if (iterations is not None and self.optics is not None) or (spec.upscale > 1 and (self.pairs or size % 2)):
-            raise InputError("A 3D model trains on --data.conditions alone, and a 2x model on even, simulated patches.")
-        if self.pairs and self.optics is not None:
-            return PairedExamples(_part(self.pairs.files(), training), self.optics, size, self.patch, seed)
+        batch_size = self.batch_size if training else VALIDATION_BATCH
         folders = [(folder, _part(files, training)) for folder, files in zip(self.folders, self._files, strict=True)]
-        objects = Objects(folders, self.generated, self.augment and training)
-        if iterations is not None:
-            return StackSimulation(objects, self.conditions, size, seed, not training, iterations)
-        return Simulation(objects, self.conditions, self.optics, size, seed, not training, spec.upscale)
+        objects = Objects(folders, self.generated, self.augment and training, self.patch)
+        if conditioning.axes == "ZYX" and isinstance(conditioning, ObservesSlices):
+            if self.optics is not None:
+                raise InputError("A 3D model trains on --data.conditions alone. Leave out the microscope or the PSF.")
+            stacks = StackSupplier(objects, self.conditions, size, seed, whole_images=not training)
+            return Stream(stacks, StackAssembler(stacks, conditioning, batch_size, device))
+        if not (conditioning.axes == "YX" and isinstance(conditioning, ObservesPlanes)):
+            raise InputError(
+                f"The conditioning {conditioning.name!r} cannot be trained. It needs the axes YX and `observe_planes`, "
+                "or ZYX and `observe_slices`."
+            )
+        if upscale > 1 and (self.pairs or size % 2):
+            raise InputError("A 2x model trains on simulated images alone, with an even --data.patch.")
+        if self.pairs and self.optics is not None:
+            pairs = PairSupplier(self._matched_planes(self.pairs, training), size, seed)
+            return Stream(pairs, PairAssembler(kernel(self.optics), conditioning, device))
+        planes = PlaneSupplier(objects, self.conditions, self.optics, size, upscale, seed, whole_images=not training)
+        return Stream(planes, PlaneAssembler(planes, conditioning, batch_size, device))
 
     def train_dataloader(self) -> DataLoader:
-        batches = Batches(self.examples(TRAIN, self.trainer.global_rank if self.trainer else 0), self.batch_size)
-        sampler = _FromCurrentStep(self)
-        return DataLoader(batches, None, sampler=sampler, num_workers=self.workers, worker_init_fn=_outlast_sigterm)
+        trainer = self.trainer
+        assert trainer
+        model = cast(DDPM, trainer.lightning_module)
+        self._training = self.stream(model, TRAIN, trainer.strategy.root_device, trainer.global_rank)
+        # The step is looked up when a pass begins, which is after a checkpoint has been restored.
+        return self._training.loader(
+            lambda: self._batches(TRAIN, trainer.global_step * trainer.accumulate_grad_batches), self.workers
+        )
 
     def val_dataloader(self) -> DataLoader:
         return self._fixed(VALIDATION)
@@ -129,34 +152,27 @@ class Micrographs(LightningDataModule):
     def test_dataloader(self) -> DataLoader:
         return self._fixed(TEST)
 
+    def transfer_batch_to_device(self, batch: Delivery | Example, device: torch.device, dataloader_idx: int) -> Example:
+        """A worker's delivery becomes an example on the device. A fixed example is there already."""
+        return batch if isinstance(batch, Example) else self._training.receive(batch)
+
+    def _batches(self, split: int, first: int) -> Iterator[range]:
+        if split == TRAIN:
+            return (range(start, start + self.batch_size) for start in count(first * self.batch_size, self.batch_size))
+        images = range(self.validation_images)
+        return (images[start : start + VALIDATION_BATCH] for start in images[::VALIDATION_BATCH])
+
     def _fixed(self, split: int) -> DataLoader:
-        examples = self.examples(split)
-        return DataLoader([examples[i] for i in range(self.validation_images)], VALIDATION_BATCH)  # type: ignore[arg-type]
+        assert self.trainer
+        model, device = cast(DDPM, self.trainer.lightning_module), self.trainer.strategy.root_device
+        examples = list(self.examples(model, split, device=device))
+        return DataLoader(examples, batch_size=None, collate_fn=unchanged)  # type: ignore[arg-type]
 
-
-class Batches(Dataset):
-    def __init__(self, examples: Examples, size: int) -> None:
-        self.examples, self.size = examples, size
-
-    def __getitem__(self, number: int) -> AnyExample:
-        examples = [self.examples[number * self.size + i] for i in range(self.size)]
-        return type(examples[0])(*(torch.from_numpy(np.stack(field)) for field in zip(*examples, strict=True)))
-
-
-class _FromCurrentStep:
-    """Batch numbers, starting where the trainer stands when the first one is asked for."""
-
-    def __init__(self, data: LightningDataModule) -> None:
-        self.data = data
-
-    def __iter__(self) -> Iterator[int]:
-        trainer = self.data.trainer
-        return count(trainer.global_step * trainer.accumulate_grad_batches if trainer else 0)
-
-
-def _outlast_sigterm(worker: int) -> None:
-    """A scheduler signals every process of a job, and a worker's death would end the run before it has saved."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    def _matched_planes(self, pairs: Pairs, training: bool) -> list[MatchedPlanes]:
+        assert self.optics is not None
+        if training not in self._matched:
+            self._matched[training] = matched_planes(_part(pairs.files(), training), kernel(self.optics), self.patch)
+        return self._matched[training]
 
 
 def _part(files: list[File], training: bool) -> list[File]:

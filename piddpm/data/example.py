@@ -1,72 +1,73 @@
-"""What one training example holds."""
+"""What training is given at each step, and what it needs of a conditioning."""
 
-from dataclasses import astuple
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol, Self, runtime_checkable
 
-import numpy as np
+from torch import Tensor
 
-from piddpm_runtime.arrays import Array
+from piddpm_runtime.arrays import Array, Region
 from piddpm_runtime.methods.conditioning.base import Observation
-from piddpm_runtime.methods.conditioning.stack import ESTIMATES
 from piddpm_runtime.physics.bases import CosineBasis
 from piddpm_runtime.physics.binning import interpolated
-from piddpm_runtime.physics.noise import PoissonGaussian
+from piddpm_runtime.physics.noise import Noise
 from piddpm_runtime.physics.plane import PlanePhysics
 
 
-class Example(NamedTuple):
-    """An image with its truth, both in counts, and what the model is told. A batch has the same fields."""
+@runtime_checkable
+class ObservesPlanes(Protocol):
+    """A conditioning with the axes YX can be trained if it has this."""
 
-    image: Array
-    truth: Array
-    psf: Array
-    floor: Array
-    floor_variance: Array
-    gain: Array
-
-    @property
-    def before(self) -> Array:
-        """The image on the truth's grid."""
-        return self.image if self.image.shape == self.truth.shape else interpolated(self.image)
-
-    def observe(self, conditioning: Any, upscale: int) -> Observation:
-        physics = PlanePhysics(self.psf, PoissonGaussian(self.floor, self.floor_variance, self.gain), upscale)
-        return conditioning.observe_planes(self.image, physics, tuple(slice(0, n) for n in self.image.shape[-2:]))
+    def observe_planes(self, counts: Array, physics: PlanePhysics, window: Region) -> Observation:
+        """Prepare a batch of tensors, (N, 1, Y, X). Each image has its own PSF and noise in `physics`."""
 
 
-class SliceExample(NamedTuple):
-    """One slice of a stack whose physics is solved, with its truth in counts above the background."""
-
-    planes: Array
-    truth: Array
-    optics: Array
-    noise_gain: Array
-    floor: Array
-    floor_variance: Array
-    gain: Array
+@runtime_checkable
+class ObservesSlices(Protocol):
+    """A conditioning with the axes ZYX can be trained if it has these."""
 
     @property
-    def before(self) -> Array:
-        """The sparse estimate, which the network has to improve."""
-        return self._named["sparse"]
+    def solver_iterations(self) -> int:
+        """Of the solver that each stack goes through first."""
+
+    def observe_slices(
+        self,
+        planes: Mapping[str, Array],
+        noise: Noise,
+        window: Region,
+        noise_gain: Array,
+        optics: Array,
+        basis: CosineBasis,
+    ) -> Observation:
+        """Prepare a batch of slices, each from a stack of its own."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """A batch of planes, or of slices of stacks, on the training device. Each tensor is (N, 1, Y, X).
+
+    Attributes:
+        channels: The "image" in counts and, for slices, the solver's estimates. The observation is made of them.
+        noise: The images', as it would be measured.
+        observation: What the conditioning shows the network.
+        truth: The objects in counts, which for slices are those above the background.
+        before: What the network has to improve on, on the truth's grid and in its units.
+    """
+
+    channels: Mapping[str, Tensor]
+    noise: Noise
+    observation: Observation
+    truth: Tensor
+    before: Tensor
 
     @property
-    def _named(self) -> dict[str, Array]:
-        return dict(zip(("image", *ESTIMATES), self.planes.split(1, dim=1), strict=True))
+    def image(self) -> Tensor:
+        """What the camera recorded."""
+        return self.channels["image"]
 
-    def observe(self, conditioning: Any, upscale: int) -> Observation:
-        noise = PoissonGaussian(self.floor, self.floor_variance, self.gain)
-        basis = CosineBasis(tuple(self.planes.shape[-2:]), self.planes)
-        return conditioning.observe_slices(self._named, noise, (), self.noise_gain, self.optics.flatten(1), basis)
-
-
-AnyExample = Example | SliceExample
-
-
-def as_fields(*parts: Array) -> list[np.ndarray]:
-    """Each as float32 (C, Y, X), so that a batch of them broadcasts."""
-    return [np.array(part, np.float32, ndmin=3, order="C") for part in parts]
-
-
-def example(image: np.ndarray, truth: np.ndarray, psf: np.ndarray, calibration: PoissonGaussian) -> Example:
-    return Example(*as_fields(image, truth, psf, *astuple(calibration)))
+    @classmethod
+    def of_planes(cls, image: Tensor, truth: Tensor, physics: PlanePhysics, conditioning: ObservesPlanes) -> Self:
+        """From whole planes, with the physics that the model is given."""
+        observation = conditioning.observe_planes(image, physics, tuple(slice(0, n) for n in image.shape[-2:]))
+        before = interpolated(image) if physics.upscale > 1 else image
+        return cls({"image": image}, physics.noise, observation, truth, before)

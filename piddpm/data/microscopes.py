@@ -24,10 +24,10 @@ class Conditions:
         cutoff: The range of 2 · NA · pixel / wavelength, which sets the pixel size. 0.5 is Nyquist sampling.
         confocal: The share of confocal microscopes.
         pinhole_au: The range of their pinholes.
-        aberration_rad: The largest typical size of each Zernike mode. The model is told only the ideal PSF.
+        aberration_rad: The largest typical size of each Zernike mode. The model is given only the ideal PSF.
         width_error: The standard deviation of the true PSF's width over the stated one.
         aligned: The share of microscopes that are as stated, but for a little defocus in a plane.
-        guess_error: Above 0, the model is told only a guess at the optics, as `restore` makes when they are
+        guess_error: Above 0, the model is given only a guess at the optics, as `restore` makes when they are
             missing: always a widefield, with this standard deviation in the logarithm of its cutoff.
         z_step: The range of the distance between a stack's slices, in depths of field.
         softened: The share of objects that are smoothed over a pixel or so, as when they are finely sampled.
@@ -50,6 +50,7 @@ class Conditions:
     read_noise: tuple[float, float] = (0.3, 3)
 
     def microscope(self, rng: np.random.Generator) -> Microscope:
+        """A random one within the ranges."""
         na, emission = rng.uniform(*self.na), rng.uniform(*self.emission_nm)
         return Microscope(
             na=na,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from math import pi
+from math import inf, pi
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,16 +12,16 @@ from lightning import LightningModule
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from piddpm.data.example import AnyExample
+from piddpm.data.example import Example
+from piddpm.data.tensors import TorchRandom, columns
 from piddpm.metrics import psnr, scores
 from piddpm.networks.unet import UNet
 from piddpm.networks.weights import load_network
 from piddpm.optimiser import ConvolutionMuon
 from piddpm_runtime.arrays import constant
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.methods.conditioning.base import Observation
-from piddpm_runtime.methods.conditioning.plane import WienerConditioning
-from piddpm_runtime.methods.conditioning.stack import StackConditioning
+from piddpm_runtime.methods.conditioning import CONDITIONINGS, conditioning_from
+from piddpm_runtime.methods.conditioning.base import Conditioning, Observation
 from piddpm_runtime.methods.diffusion.loop import draws
 from piddpm_runtime.models.schedule import Schedule
 from piddpm_runtime.models.spec import ModelSpec, Sampling
@@ -29,6 +29,7 @@ from piddpm_runtime.models.spec import ModelSpec, Sampling
 VARIANCE_WEIGHT = 0.03
 WARM_UP = 0.02  # The share of the run over which the learning rate rises.
 COOL_DOWN = 0.7  # The share over which it falls to zero.
+SOLVER_ITERATIONS = 9
 
 
 class Diffused(NamedTuple):
@@ -46,8 +47,9 @@ class DDPM(LightningModule):
 
     Args:
         predicts: "noise" (ε, as in the paper) or "clean" (the object).
-        wiener_levels: Noise-to-signal levels of the Wiener estimates that the network is given. With none,
-            it needs no PSF.
+        conditioning: What the network is shown: a name and its settings, such as {name: wiener, levels: [0.3, 0.03]}.
+        wiener_levels: Short for the conditioning "wiener" with these noise-to-signal levels. With none, the network
+            needs no PSF.
         widths: Channels at each level of the U-Net.
         down_blocks: Residual blocks at each level on the way down.
         up_blocks: The same on the way up, for all levels but the last.
@@ -55,12 +57,15 @@ class DDPM(LightningModule):
         stem: The side of the first convolution's kernel.
         views: 8 makes the trained network average its outputs for every flip and turn of the image.
         halo: Pixels of context that the runtime gives each tile.
-        slices: 5 makes a model for z-stacks.
+        slices: 5 is short for the conditioning "stack", which makes a model for z-stacks.
         upscale: 2 makes a model whose result is twice as fine in Y and X.
         widens_band: Let the runtime narrow the PSF for an image that has detail past the stated cutoff.
-        solver_iterations: Of the solver that a 3D model's stacks go through first.
+        solver_iterations: With `slices`, those of the solver that the stacks go through first.
         schedule: The noise schedule.
-        sampling: How validation samples, and the exported model's defaults.
+        sampling: How validation samples, and the exported model's defaults. Its guidance is for planes.
+        stack_guidance: The default guidance of a model for z-stacks. Validation sees single slices, and is unguided.
+        std_scale: The model's uncertainty, over the standard deviation that the network learns.
+        step_variance: The variance that a draw of several steps allows for, over the one that the network learns.
         final_time_share: The share of examples at the last diffusion time. The rest cover all times evenly.
         good_enough: A squared error, in local units, below which an image stops asking for more.
         learning_rate: Its peak.
@@ -74,6 +79,7 @@ class DDPM(LightningModule):
     def __init__(
         self,
         predicts: Literal["clean", "noise"] = "noise",
+        conditioning: dict[str, Any] | None = None,
         wiener_levels: Sequence[float] = (),
         widths: Sequence[int] = (32, 64, 96),
         down_blocks: Sequence[int] = (0, 1, 1),
@@ -85,9 +91,12 @@ class DDPM(LightningModule):
         slices: Literal[1, 5] = 1,
         upscale: Literal[1, 2] = 1,
         widens_band: bool = False,
-        solver_iterations: int = 9,
+        solver_iterations: int = SOLVER_ITERATIONS,
         schedule: Schedule = Schedule(),  # noqa: B008
         sampling: Sampling = Sampling(),  # noqa: B008
+        stack_guidance: float = 0.0,
+        std_scale: float = ModelSpec.std_scale,
+        step_variance: float = ModelSpec.step_variance,
         final_time_share: float = 0.0,
         good_enough: float = 0.01,
         learning_rate: float = 2e-3,
@@ -99,26 +108,37 @@ class DDPM(LightningModule):
         super().__init__()
         if predicts == "noise" and not schedule.final_alpha_bar:
             raise InputError("A model that predicts the noise needs a schedule with final_alpha_bar above 0.")
-        if (slices > 1 and (wiener_levels or upscale > 1)) or (upscale > 1 and predicts == "noise"):
-            raise InputError(
-                "A 3D model takes no Wiener levels and no upscale, and a 2x model predicts the clean image."
-            )
+        if not (0 < std_scale < inf and 0 <= step_variance < inf):
+            raise InputError("Give a --model.std_scale above 0, and a --model.step_variance of 0 or more.")
+        self.conditioning = _conditioning(conditioning, wiener_levels, slices, solver_iterations)
+        planar = self.conditioning.axes == "YX"
+        if upscale > 1 and not (planar and predicts == "clean"):
+            raise InputError("A 2x model is for planes, and predicts the clean image.")
         layout: dict[str, Any] = {
             "widths": list(widths),
             "down_blocks": list(down_blocks),
             "up_blocks": list(up_blocks),
+            "fold": fold,
+            "predicts": predicts,
         }
-        layout |= {"fold": fold, "predicts": predicts}
-        self.conditioning = (
-            StackConditioning(solver_iterations) if slices > 1 else WienerConditioning(list(wiener_levels))
-        )
         layout |= {"upscale": upscale} if upscale > 1 else {}
         layout |= {"stem": stem} if stem != 3 else {}
         layout |= {"views": views} if views > 1 else {}
         self.network = UNet(self.conditioning, **layout).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.spec = ModelSpec(predicts, self.conditioning.description, schedule, sampling, halo, self.network.stride)
-        self.spec = replace(self.spec, upscale=upscale, transposed_view=upscale > 1, network=layout)
-        self.spec = replace(self.spec, widens_band=widens_band)
+        self.spec = ModelSpec(
+            predicts,
+            self.conditioning.description,
+            schedule,
+            sampling if planar else replace(sampling, guidance=stack_guidance),
+            halo,
+            self.network.stride,
+            upscale=upscale,
+            widens_band=widens_band,
+            transposed_view=upscale > 1,
+            std_scale=std_scale,
+            step_variance=step_variance,
+            network=layout,
+        )
         if start_from:
             self._start_from(start_from)
         self.average = deepcopy(self.network).requires_grad_(False)
@@ -127,11 +147,7 @@ class DDPM(LightningModule):
         self.final_time_share, self.good_enough, self.ema_decay = final_time_share, good_enough, ema_decay
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
 
-    def observe(self, batch: AnyExample) -> Observation:
-        with self._full_precision():
-            return batch.observe(self.conditioning, self.spec.upscale)
-
-    def training_step(self, batch: AnyExample, index: int) -> Tensor:
+    def training_step(self, batch: Example, index: int) -> Tensor:
         diffused = self._diffuse(batch, index)
         observation = diffused.observation
         outputs = self.network(diffused.state, observation.features, diffused.alpha_bar.flatten(), observation.optics)
@@ -162,6 +178,7 @@ class DDPM(LightningModule):
         return {"diffusion": fit, "variance": VARIANCE_WEIGHT * likelihood}
 
     def noise_target(self, diffused: Diffused) -> Tensor:
+        """What a network that predicts the noise learns to give."""
         return diffused.noise
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
@@ -169,7 +186,7 @@ class DDPM(LightningModule):
         decay = min(self.ema_decay, self.global_step / (self.global_step + 20))
         get_ema_multi_avg_fn(decay)(list(self.average.parameters()), list(self.network.parameters()), None)
 
-    def restore(self, batch: AnyExample, seed: int = 0) -> Tensor:
+    def restore(self, batch: Example, seed: int = 0) -> Tensor:
         """The averaged network's result for a batch, in counts."""
 
         def noise(draw: int, step: int) -> Tensor:
@@ -177,14 +194,14 @@ class DDPM(LightningModule):
             return (-1) ** draw * constant(rng.standard_normal(batch.truth.shape), batch.truth)
 
         with self._full_precision():
-            observation = self.observe(batch)
+            observation = batch.observation
             found = [draw.clean for draw in draws(self.average, self.spec, self.spec.sampling, observation, noise)]
             return observation.counts(torch.stack(found).mean(dim=0))
 
-    def validation_step(self, batch: AnyExample, index: int) -> Tensor:
+    def validation_step(self, batch: Example, index: int) -> Tensor:
         return self._evaluate(batch, index, "val")
 
-    def test_step(self, batch: AnyExample, index: int) -> Tensor:
+    def test_step(self, batch: Example, index: int) -> Tensor:
         return self._evaluate(batch, index, "test")
 
     def configure_optimizers(self) -> Any:
@@ -205,26 +222,27 @@ class DDPM(LightningModule):
     def _start_from(self, source: str) -> None:
         network, spec = load_network(source)
         free = dict.fromkeys(("upscale", "views", "down_blocks", "up_blocks", "features", "optics"))
-        theirs, ours = ((each.network | free, each.conditioning.get("levels")) for each in (spec, self.spec))
+        theirs, ours = ((each.network | free, _inputs(each)) for each in (spec, self.spec))
         if theirs != ours or not network.state_dict().keys() <= self.network.state_dict().keys():
             raise InputError(
-                f"{source} is a different network from the config's: {spec.network}, with Wiener levels "
-                f"{spec.conditioning.get('levels', [])}. Start from the config that trained it."
+                f"{source} is a different network from the config's: {spec.network}, with the conditioning "
+                f"{_inputs(spec)}. Start from the config that trained it."
             )
         self.network.start_from(network)
 
-    def _diffuse(self, batch: AnyExample, index: int) -> Diffused:
-        observation, count, last = self.observe(batch), len(batch.truth), self.spec.schedule.timesteps
+    def _diffuse(self, batch: Example, index: int) -> Diffused:
+        observation, count, last = batch.observation, len(batch.truth), self.spec.schedule.timesteps
         within_step = index % self.trainer.accumulate_grad_batches
-        rng = np.random.default_rng((self.trainer.datamodule.seed, self.global_rank, self.global_step, within_step))  # type: ignore[attr-defined]
-        places = (np.arange(count) + rng.random()) / count  # Evenly spread, which steadies the gradient.
+        seed = (self.trainer.datamodule.seed, self.global_rank, self.global_step, within_step)  # type: ignore[attr-defined]
+        # The times are evenly spread, which steadies the gradient.
+        places = (np.arange(count) + np.random.default_rng(seed).random()) / count
         times = np.ceil(places / max(1 - self.final_time_share, 1e-9) * last).clip(1, last)
-        alpha_bar = constant(self.spec.schedule.alpha_bar(times), batch.truth)[:, None, None, None]
+        (alpha_bar,) = columns(self.spec.schedule.alpha_bar(times)[:, None], self.device)
         clean = observation.normalise(batch.truth)
-        noise = constant(rng.standard_normal(clean.shape, np.float32), clean)
+        noise = TorchRandom(seed, self.device).standard_normal(clean.shape, clean.dtype)
         return Diffused(observation, clean, noise, alpha_bar.sqrt() * clean + (1 - alpha_bar).sqrt() * noise, alpha_bar)
 
-    def _evaluate(self, batch: AnyExample, index: int, stage: str) -> Tensor:
+    def _evaluate(self, batch: Example, index: int, stage: str) -> Tensor:
         restored = self.restore(batch, seed=index)
         with self._full_precision():
             for image, result, truth in zip(batch.before, restored, batch.truth, strict=True):
@@ -240,4 +258,34 @@ class DDPM(LightningModule):
 
 
 def per_image(values: Tensor) -> Tensor:
+    """The mean of each image of a batch, as (N, 1, 1, 1)."""
     return values.mean(dim=(1, 2, 3), keepdim=True)
+
+
+def _conditioning(
+    description: dict[str, Any] | None, wiener_levels: Sequence[float], slices: int, solver_iterations: int
+) -> Conditioning:
+    """From its description, or else from the short forms."""
+    if description is None:
+        if slices == 1:
+            return conditioning_from({"name": "wiener", "levels": list(wiener_levels)})
+        if wiener_levels:
+            raise InputError("A 3D model takes no Wiener levels.")
+        return conditioning_from({"name": "stack", "solver_iterations": solver_iterations})
+    if wiener_levels or slices > 1 or solver_iterations != SOLVER_ITERATIONS:
+        raise InputError(
+            "Give either --model.conditioning, or its short forms wiener_levels, slices and solver_iterations."
+        )
+    try:
+        return conditioning_from(description)
+    except InputError as error:
+        raise InputError(
+            f"--model.conditioning {description} is not known. Give the name {' or '.join(CONDITIONINGS)}, "
+            "and only settings of that conditioning."
+        ) from error
+
+
+def _inputs(spec: ModelSpec) -> dict[str, Any]:
+    """The conditioning's settings that give a network's inputs their meaning. A longer solve only sharpens them."""
+    description = conditioning_from(spec.conditioning).description
+    return {key: value for key, value in description.items() if key not in ("solver_iterations", "background_error")}

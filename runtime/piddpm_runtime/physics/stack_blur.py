@@ -105,7 +105,9 @@ class StackBlur:
     def smoothed(self, reach: float) -> Self:
         """The blur, followed by a lateral `smoothing`, at the cost of one."""
         blur = copy(self)
-        blur.matrices = self.matrices * constant(smoothing(ring_frequencies() ** 2, reach)[:, None, None], self.matrices)
+        blur.matrices = self.matrices * constant(
+            smoothing(ring_frequencies() ** 2, reach)[:, None, None], self.matrices
+        )
         return blur
 
     def deconvolved(self, stack: np.ndarray, noise_to_signal: float) -> np.ndarray:

@@ -81,6 +81,8 @@ class StackInverse:
             prior = float(smoothness) * (lateral[group] * identity + axial)
             inverses = xp.linalg.inv(weight[group] * matrices.mT @ matrices + prior + float(coupling) * identity)
             self.fit[group], self.pull[group] = weight[group] * inverses @ matrices.mT, float(coupling) * inverses
-        areas = xp.asarray(frequencies * np.gradient(frequencies) * np.clip((0.71 - frequencies) / 0.21, 0, 1), device=where)
+        areas = xp.asarray(
+            frequencies * np.gradient(frequencies) * np.clip((0.71 - frequencies) / 0.21, 0, 1), device=where
+        )
         power = xp.einsum("rds,rds->r", self.fit, self.fit) / depth
         self.noise_gain = float(xp.sqrt(xp.sum(power * areas) / xp.sum(areas)))
