@@ -21,7 +21,7 @@ from piddpm_runtime.estimation.noise import BLOCK, measure_noise
 from piddpm_runtime.methods.conditioning.plane import AIRY_ENERGY
 from piddpm_runtime.optics.kernels import PsfSource
 from piddpm_runtime.optics.microscope import Microscope
-from piddpm_runtime.physics.bases import MirroredFourierBasis
+from piddpm_runtime.physics.bases import FourierBasis
 from piddpm_runtime.physics.binning import binned
 from piddpm_runtime.physics.noise import PoissonGaussian
 from piddpm_runtime.physics.plane import PlanePhysics
@@ -162,10 +162,10 @@ class PlaneAssembler(Assembler[PlaneSupplies]):
         self._supplier, self._conditioning, self._device = supplier, conditioning, device
         fields, microscopes = (rotation.slots(batch_size) for rotation in supplier.rotations)
         self._fields = torch.empty(fields, 1, supplier.side, supplier.side, device=device)
-        # The true PSFs are lopsided. Each one's transfer function is worked out once, which a `Blur` would do anew.
-        self._basis = MirroredFourierBasis((supplier.canvas, supplier.canvas), self._fields)
+        # The margin is discarded, so mirrored edges would cost four times as much for nothing.
+        self._basis = FourierBasis((supplier.canvas, supplier.canvas), self._fields)
         self._nominal = torch.empty(microscopes, 1, KERNEL, KERNEL, device=device)
-        spectrum = (2 * supplier.canvas, supplier.canvas + 1)
+        spectrum = (supplier.canvas, supplier.canvas // 2 + 1)
         self._transfers = torch.empty(microscopes, 1, *spectrum, dtype=torch.complex64, device=device)
         self._cutoffs = np.empty(microscopes)
 

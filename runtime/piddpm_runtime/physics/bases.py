@@ -1,4 +1,4 @@
-"""Frequency bases in which filtering an image with mirrored edges is a multiplication."""
+"""Frequency bases in which filtering an image is a multiplication."""
 
 from functools import cached_property, lru_cache, reduce
 from math import pi
@@ -11,7 +11,7 @@ from piddpm_runtime.arrays import Array, constant, namespace
 
 
 class CosineBasis:
-    """The DCT-II over the last `len(shape)` axes. It serves kernels that are symmetric along each axis."""
+    """The DCT-II over the last `len(shape)` axes, for mirrored edges and kernels that are symmetric along each axis."""
 
     def __init__(self, shape: tuple[int, ...], like: Array) -> None:
         self.shape, self.axes, self._like = shape, tuple(range(-len(shape), 0)), like
@@ -55,34 +55,49 @@ class CosineBasis:
         return [2 * np.pi * f[:, None] * (np.arange(n) - n // 2) for f, n in zip(self._frequencies, sizes, strict=True)]
 
 
-class MirroredFourierBasis(CosineBasis):
-    """The DFT of the image beside its mirror images. It serves any kernel, at 2^ndim times the cost."""
+class FourierBasis(CosineBasis):
+    """The DFT. It serves any kernel, but light wraps to the opposite edge, so the image needs a margin to discard."""
+
+    def __init__(self, shape: tuple[int, ...], like: Array, period: tuple[int, ...] | None = None) -> None:
+        super().__init__(shape, like)
+        self._period = period or shape
+        self._frequencies = [*map(fft.fftfreq, self._period[:-1]), fft.rfftfreq(self._period[-1])]
+        self._fft = fft if is_numpy_array(like) else namespace(like).fft
+
+    def forward(self, image: Array) -> Array:
+        return self._fft.rfftn(image, axes=self.axes)
+
+    def inverse(self, spectrum: Array) -> Array:
+        return self._fft.irfftn(spectrum, s=self._period, axes=self.axes)[..., *map(slice, self.shape)]
+
+    def filter_adjoint(self, image: Array, transfer: Array) -> Array:
+        spectrum = self._fft.rfftn(image, s=self._period, axes=self.axes) * namespace(image).conj(transfer)
+        return self._folded(self._fft.irfftn(spectrum, s=self._period, axes=self.axes))
+
+    def transfer(self, kernel: Array) -> Array:
+        return _along_axes(kernel + 0j, [constant(np.exp(-1j * phase), kernel) for phase in self._phases(kernel)])
+
+    def _folded(self, period: Array) -> Array:
+        """The transpose of continuing an image to a whole period."""
+        return period
+
+
+class MirroredFourierBasis(FourierBasis):
+    """The DFT of the image beside its mirror images. No light wraps, at 2^ndim times the cost."""
 
     def __init__(self, shape: tuple[int, ...], like: Array) -> None:
-        super().__init__(shape, like)
-        self._frequencies = [*(fft.fftfreq(2 * n) for n in shape[:-1]), fft.rfftfreq(2 * shape[-1])]
-        self._doubled = [2 * n for n in shape]
-        self._fft = fft if is_numpy_array(like) else namespace(like).fft
+        super().__init__(shape, like, period=tuple(2 * n for n in shape))
 
     def forward(self, image: Array) -> Array:
         xp = namespace(image)
         for axis in self.axes:
             image = xp.concat([image, xp.flip(image, axis=axis)], axis=axis)
-        return self._fft.rfftn(image, axes=self.axes)
+        return super().forward(image)
 
-    def inverse(self, spectrum: Array) -> Array:
-        return self._fft.irfftn(spectrum, s=self._doubled, axes=self.axes)[..., *map(slice, self.shape)]
-
-    def filter_adjoint(self, image: Array, transfer: Array) -> Array:
-        xp = namespace(image)
-        spectrum = self._fft.rfftn(image, s=self._doubled, axes=self.axes) * xp.conj(transfer)
-        image = self._fft.irfftn(spectrum, s=self._doubled, axes=self.axes)
+    def _folded(self, period: Array) -> Array:
         for axis in self.axes:
-            image = image + xp.flip(image, axis=axis)
-        return image[..., *map(slice, self.shape)]
-
-    def transfer(self, kernel: Array) -> Array:
-        return _along_axes(kernel + 0j, [constant(np.exp(-1j * phase), kernel) for phase in self._phases(kernel)])
+            period = period + namespace(period).flip(period, axis=axis)
+        return period[..., *map(slice, self.shape)]
 
 
 @lru_cache(maxsize=16)
