@@ -2,12 +2,13 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from piddpm.cli import flags
-from piddpm_runtime.errors import InputError
+from piddpm.cli.running import add_scheduler, cluster_of, progress_bar
 
 if TYPE_CHECKING:
     from piddpm_runtime.lightfield import Calibration
@@ -16,6 +17,7 @@ FRAMES = "a file of one frame or many, or a folder of numbered files"
 
 
 def add_commands(commands: Any) -> None:
+    """Add `lightfield` and its four commands."""
     parent = commands.add_parser("lightfield", help="Reconstruct volumes from a light-field microscope's frames")
     steps = parent.add_subparsers(dest="step", required=True, metavar="COMMAND")
 
@@ -27,7 +29,7 @@ def add_commands(commands: Any) -> None:
     _add_volume(command)
     command.add_argument("--method", choices=["dilfm", "richardson-lucy"], default="dilfm", help="default dilfm")
     command.add_argument("--dictionary", type=Path, metavar="FILE", help="from `train` (default: train and cache one)")
-    command.add_argument("--scheduler", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
+    add_scheduler(command)
     command.set_defaults(run=_reconstruct)
 
     command = steps.add_parser("calibrate", help="Find the lenslet grid, and save it with the flat field")
@@ -84,63 +86,65 @@ def _add_volume(command: ArgumentParser) -> None:
 
 
 def _reconstruct(arguments: Namespace) -> None:
-    from tqdm import tqdm
-
+    from piddpm_runtime.batch.outputs.clashes import claim
+    from piddpm_runtime.batch.outputs.formats import save_picture
+    from piddpm_runtime.batch.outputs.names import picture_path, result_paths
     from piddpm_runtime.lightfield import Dictionary, Optics, Reconstructor, Voxels, pictures, reading, series
-    from piddpm_runtime.options import Options
-    from piddpm_runtime.tiles.cluster import connect
+    from piddpm_runtime.lightfield.camera_files import calibration_from
+    from piddpm_runtime.run import Run
 
     optics, voxels = Optics.load(arguments.optics), Voxels.parse(arguments.depths, arguments.voxels_per_lenslet)
-    threads, frames = (
-        Options(threads=arguments.threads).cores,
-        reading.Frames(arguments.frames, arguments.channel, arguments.scene),
-    )
-    result = series.result_path(arguments.frames, frames, arguments.output)
-    depth, grid = (series.picture_path(result, kind) for kind in ("depth", "grid"))
-    series.check_outputs([result, depth, grid], [*frames.files, arguments.white, arguments.dark], arguments.overwrite)
-    calibration, image = reading.calibration_from(
-        optics, frames, **_given(arguments, "white dark offset channel calibration")
-    )
+    threads, frames = _threads(arguments), reading.Frames(arguments.frames, arguments.channel, arguments.scene)
+    (result,) = result_paths([(arguments.frames.resolve(), Path())], arguments.output).values()
+    depth, grid = picture_path(result, "depth"), picture_path(result, "grid")
+    inputs = [arguments.frames, *frames.files, arguments.white, arguments.dark]
+    claim([result, depth, grid], inputs, arguments.overwrite)
+    dictionary = Dictionary.load(arguments.dictionary) if arguments.dictionary else None
+    calibration, image = calibration_from(optics, frames, **_given(arguments, "white dark offset channel calibration"))
     _describe(calibration)
     _say(frames.notes)
     options = {"method": arguments.method, "iterations": arguments.iterations, "threads": threads}
-    dictionary = Dictionary.load(arguments.dictionary) if arguments.dictionary else None
-    with connect(arguments.scheduler) if arguments.scheduler else nullcontext() as cluster:
+    with cluster_of(arguments) as cluster:
         with _training() as progress:
             reconstructor = Reconstructor(calibration, voxels, dictionary=dictionary, progress=progress, **options)
-        with tqdm(total=len(frames), unit="frame", disable=None, leave=False) as bar:
-            tally = series.write_volumes(frames, reconstructor, result, threads, cluster, bar.update)
-    series.save_picture(grid, pictures.grid_picture(image, calibration.grid))
+        with progress_bar(len(frames) * prod(frames.shape)) as bar:
+            omitted = series.write_volumes(frames, reconstructor, result, Run(threads, bar.update), cluster)
+    save_picture(grid, pictures.grid_picture(image, calibration.grid))
     size, width = " x ".join(map(str, reconstructor.shape)), voxels.width_um(optics)
     print(
         f"Wrote {result}: {len(frames)} volume(s) of {size} voxels, {voxels.step_um:g} x {width:.3g} x {width:.3g} um."
     )
-    _say(tally.notes)
+    _say(omitted.notes)
     print(f"Look at {depth}, and check the lenslets' centres in {grid}")
 
 
 def _calibrate(arguments: Namespace) -> None:
-    from piddpm_runtime.lightfield import Optics, pictures, reading, series
+    from piddpm_runtime.batch.outputs.clashes import claim
+    from piddpm_runtime.batch.outputs.formats import save_picture
+    from piddpm_runtime.batch.outputs.names import picture_path, require_suffix
+    from piddpm_runtime.lightfield import Optics, pictures, reading
+    from piddpm_runtime.lightfield.camera_files import calibration_from
 
-    optics, picture = Optics.load(arguments.optics), series.picture_path(_archive(arguments), "grid")
-    series.check_outputs(
-        [arguments.output, picture], [arguments.frames, arguments.white, arguments.dark], arguments.overwrite
-    )
+    require_suffix(arguments.output, [".npz"])
+    optics, picture = Optics.load(arguments.optics), picture_path(arguments.output, "grid")
+    claim([arguments.output, picture], [arguments.frames, arguments.white, arguments.dark], arguments.overwrite)
     frames = reading.Frames(arguments.frames, arguments.channel, arguments.scene) if arguments.frames else None
-    calibration, image = reading.calibration_from(optics, frames, **_given(arguments, "white dark offset channel"))
+    calibration, image = calibration_from(optics, frames, **_given(arguments, "white dark offset channel"))
     calibration.save(arguments.output)
-    series.save_picture(picture, pictures.grid_picture(image, calibration.grid))
+    save_picture(picture, pictures.grid_picture(image, calibration.grid))
     _describe(calibration)
     print(f"Wrote {arguments.output}. Check the lenslets' centres in {picture}")
 
 
 def _train(arguments: Namespace) -> None:
-    from piddpm_runtime.lightfield import Coding, Optics, Voxels, examples, series, train
-    from piddpm_runtime.options import Options
+    from piddpm_runtime.batch.outputs.clashes import claim
+    from piddpm_runtime.batch.outputs.names import require_suffix
+    from piddpm_runtime.lightfield import Coding, Optics, Voxels, examples, train
 
     optics, voxels = Optics.load(arguments.optics), Voxels.parse(arguments.depths, arguments.voxels_per_lenslet)
-    series.check_outputs([_archive(arguments)], [], arguments.overwrite)
-    options = _given(arguments, "examples iterations seed") | {"threads": Options(threads=arguments.threads).cores}
+    require_suffix(arguments.output, [".npz"])
+    claim([arguments.output], [], arguments.overwrite)
+    options = _given(arguments, "examples iterations seed") | {"threads": _threads(arguments)}
     coding = Coding(**_given(arguments, "atoms sparsity error"))
     volumes = examples.training_volumes(arguments.volumes, optics, voxels)
     with _training() as progress:
@@ -168,10 +172,10 @@ def _given(arguments: Namespace, names: str) -> dict[str, Any]:
     return {name: value for name in names.split() if (value := getattr(arguments, name)) is not None}
 
 
-def _archive(arguments: Namespace) -> Path:
-    if arguments.output.suffix.lower() != ".npz":
-        raise InputError(f"{arguments.output} must end in .npz.")
-    return arguments.output
+def _threads(arguments: Namespace) -> int:
+    from piddpm_runtime.options import Options
+
+    return Options(threads=arguments.threads).cores
 
 
 def _describe(calibration: "Calibration") -> None:
@@ -192,16 +196,13 @@ def _say(notes: Iterable[str]) -> None:
 @contextmanager
 def _training() -> Iterator[Callable[[float], None]]:
     """Progress that shows only if there is training to do."""
-    from tqdm import tqdm
-
     bars: list[Any] = []
     with ExitStack() as stack:
 
         def update(share: float) -> None:
             if not bars:
                 print("Training dictionaries for these optics and depths.", flush=True)
-                bar = tqdm(total=1.001, bar_format="{l_bar}{bar}| {elapsed}<{remaining}", disable=None, leave=False)
-                bars.append(stack.enter_context(bar))
+                bars.append(stack.enter_context(progress_bar(1.001)))  # The shares may round to over 1.
             bars[0].update(share)
 
         yield update

@@ -3,19 +3,19 @@
 import json
 import sys
 from argparse import Namespace
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from piddpm.cli import flags
+from piddpm.cli.running import add_scheduler, cluster_of, progress_bar
 
 
 def add_commands(commands: Any) -> None:
+    """Add `restore` and `inspect`."""
     command = commands.add_parser("restore", help="Restore images, or folders of them")
     command.add_argument("inputs", type=Path, nargs="+", metavar="IN", help="a file or a folder")
     flags.add_output(command, "OUT", "a folder, which gets NAME.ome.tif; or a .tif file or a .zarr store")
-    group = flags.add_request(command)
-    group.add_argument("--scheduler", metavar="ADDRESS", help="run on the workers of this Dask scheduler")
+    add_scheduler(flags.add_request(command))
     command.set_defaults(run=_restore)
 
     command = commands.add_parser("inspect", help="Show a file's axes and optics, and what is missing")
@@ -27,27 +27,24 @@ def add_commands(commands: Any) -> None:
 
 
 def _restore(arguments: Namespace) -> int:
-    from tqdm import tqdm
-
-    from piddpm_runtime.batch.inputs import LeftOut
-    from piddpm_runtime.batch.running import pair_with_results, restore_files
-    from piddpm_runtime.tiles.cluster import connect
+    from piddpm_runtime.batch.inputs import LeftOut, distinct_images
+    from piddpm_runtime.batch.outputs.names import result_paths
+    from piddpm_runtime.batch.running import restore_files
 
     request, left_out = flags.request(arguments), LeftOut()
-    pairs = pair_with_results(arguments.inputs, arguments.output, left_out)
+    images = distinct_images(arguments.inputs, arguments.output, left_out)
+    pairs = list(result_paths(images, arguments.output).items())
     request.validate()
     device = flags.device(request)
 
     errors, stale = [], 0
-    with (
-        connect(arguments.scheduler) if arguments.scheduler else nullcontext() as cluster,
-        tqdm(total=len(pairs), bar_format="{l_bar}{bar}| {elapsed}<{remaining}", disable=None, leave=False) as bar,
-    ):
+    with cluster_of(arguments) as cluster, progress_bar(len(pairs)) as bar:
         for done, outcome in enumerate(restore_files(pairs, request, bar.update, cluster), start=1):
             if outcome.error:
                 errors.append(outcome.error)
             else:
-                stale += bool(outcome.stale)
+                if outcome.stale:
+                    stale += 1
                 state = outcome.state("the cluster" if cluster else device)
                 bar.write(f"[{done}/{len(pairs)}] {outcome.source} -> {outcome.result} ({state})")
             for note in outcome.notes:

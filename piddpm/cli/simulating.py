@@ -9,6 +9,7 @@ from piddpm_runtime.optics.given import flag_for
 
 
 def add_commands(commands: Any) -> None:
+    """Add `demo`, `psf` and `simulate`."""
     command = commands.add_parser("demo", help="Restore a simulated image, and save a before-and-after picture")
     flags.add_output(command, "DIR", "default piddpm-demo", Path("piddpm-demo"))
     command.set_defaults(run=_demo)
@@ -41,10 +42,13 @@ def _demo(arguments: Namespace) -> None:
 
 
 def _psf(arguments: Namespace) -> None:
-    from piddpm_runtime.batch.simulating import check_target, write_bead_psf, write_psf
+    from piddpm_runtime.batch.outputs.clashes import claim
+    from piddpm_runtime.batch.outputs.names import TIFF_SUFFIXES, require_suffix
+    from piddpm_runtime.batch.simulating import write_bead_psf, write_psf
     from piddpm_runtime.estimation.beads import ideal_widths
 
-    check_target(arguments.output, arguments.overwrite, arguments.beads)
+    require_suffix(arguments.output, TIFF_SUFFIXES)
+    claim([arguments.output], [arguments.beads], arguments.overwrite)
     if not arguments.beads:
         shape = write_psf(arguments.output, flags.optics(arguments), arguments.size, arguments.slices)
         print(f"Wrote {arguments.output}: {' x '.join(map(str, shape))} pixels.")
@@ -72,13 +76,17 @@ def _psf(arguments: Namespace) -> None:
 
 
 def _simulate(arguments: Namespace) -> None:
-    from piddpm_runtime.batch.running import pair_with_results
-    from piddpm_runtime.batch.simulating import check_target, write_simulation
+    from piddpm_runtime.batch.inputs import distinct_images
+    from piddpm_runtime.batch.outputs.clashes import claim
+    from piddpm_runtime.batch.outputs.names import TIFF_SUFFIXES, require_suffix, result_paths
+    from piddpm_runtime.batch.simulating import write_simulation
 
-    pairs, given = pair_with_results([arguments.input], arguments.output), flags.optics(arguments)
-    for source, result in pairs:
-        check_target(result, arguments.overwrite, source)
-    for seed, (source, result) in enumerate(pairs, start=arguments.seed):
+    results = result_paths(distinct_images([arguments.input], arguments.output), arguments.output)
+    given = flags.optics(arguments)
+    for result in results.values():
+        require_suffix(result, TIFF_SUFFIXES)
+    claim(list(results.values()), results, arguments.overwrite)
+    for seed, (source, result) in enumerate(results.items(), start=arguments.seed):
         notes = write_simulation(
             source, result, given, arguments.photons, background=arguments.background, seed=seed, axes=arguments.axes
         )

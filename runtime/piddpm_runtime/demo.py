@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from piddpm_runtime.batch.outputs.clashes import claim
+from piddpm_runtime.batch.outputs.formats import save_picture
 from piddpm_runtime.batch.request import Request
 from piddpm_runtime.batch.restoring import restore_file
 from piddpm_runtime.evaluation import psnr
 from piddpm_runtime.io.axes import whole
-from piddpm_runtime.io.files import atomic, refuse_existing
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Channel, Scene
 from piddpm_runtime.io.writers import ome_tiff
@@ -25,8 +26,7 @@ REPORT = "restored.html"
 
 def demo(folder: Path, overwrite: bool = False) -> tuple[float, float]:
     """Write the demo's files into a folder, which may hold an earlier demo. Returns the PSNR before and after."""
-    for name in (PICTURE, INPUT, TRUTH, RESULT, REPORT):
-        refuse_existing(folder / name, overwrite or _holds_demo(folder))
+    claim([folder / name for name in (PICTURE, INPUT, TRUTH, RESULT, REPORT)], [], overwrite or _holds_demo(folder))
     rng = np.random.default_rng(SEED)
     sharp = specimen(SIZE, rng, "filaments") + 0.8 * specimen(SIZE, rng, "rings")
     image, truth = simulate(sharp, SCOPE, PHOTONS, background=5)
@@ -38,8 +38,7 @@ def demo(folder: Path, overwrite: bool = False) -> tuple[float, float]:
     restore_file(folder / INPUT, folder / RESULT, Request(report=True, overwrite=True))
     with open_image(folder / RESULT) as scenes:
         restored = whole(scenes[0])
-    with atomic(folder / PICTURE) as partial:
-        side_by_side({"Input": image, "Restored": restored, "Truth": truth}).save(partial, "png")
+    save_picture(folder / PICTURE, side_by_side({"Input": image, "Restored": restored, "Truth": truth}))
     return psnr(image, truth), psnr(restored, truth)
 
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from piddpm_runtime.arrays import finite
 from piddpm_runtime.batch.inputs import images_in
-from piddpm_runtime.batch.quantising import in_counts
+from piddpm_runtime.batch.outputs.quantising import in_counts
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.files import atomic, image_name
 from piddpm_runtime.io.readers import open_image
@@ -26,6 +26,7 @@ def nrmse(image: np.ndarray, truth: np.ndarray) -> float:
 
 
 def psnr(image: np.ndarray, truth: np.ndarray) -> float:
+    """The peak signal-to-noise ratio in dB, whose peak is the truth's range."""
     with np.errstate(divide="ignore"):
         return float(-20 * np.log10(nrmse(image, truth)))
 
@@ -92,11 +93,13 @@ def table(rows: dict[str, Scores]) -> str:
     width = max(len(name) for name, _ in lines)
     text = [" " * width + "".join(f"{title:>11}" for title in COLUMNS.values())]
     text += [f"{name:{width}}{row['psnr']:11.2f}{row['ms_ssim']:11.4f}{row['nrmse']:11.4f}" for name, row in lines]
-    small = any(np.isnan(row["ms_ssim"]) for row in rows.values())
-    return "\n".join(text + [f"MS-SSIM needs {MS_SSIM_SIDE} pixels a side."] * small)
+    if any(np.isnan(row["ms_ssim"]) for row in rows.values()):
+        text.append(f"MS-SSIM needs {MS_SSIM_SIDE} pixels a side.")
+    return "\n".join(text)
 
 
 def write_csv(path: Path, rows: dict[str, Scores]) -> None:
+    """One row an image."""
     with atomic(path) as partial, partial.open("w", newline="", encoding="utf-8-sig") as file:
         writer = csv.DictWriter(file, ["name", *COLUMNS])
         writer.writeheader()

@@ -12,7 +12,7 @@ import tifffile
 from scipy import ndimage
 
 from piddpm_runtime import Microscope, Restorer, psf, restore, simulate
-from piddpm_runtime.batch.records import record_of
+from piddpm_runtime.batch.outputs.records import record_of
 from piddpm_runtime.batch.request import Request
 from piddpm_runtime.integrations.micromanager import LiveRestorer
 from piddpm_runtime.integrations.napari.runs import restore_layer

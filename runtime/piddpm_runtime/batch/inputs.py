@@ -1,16 +1,17 @@
 """The images below a folder, and an account of whatever else might be one."""
 
-import logging
 import os
 import stat
 from collections import Counter, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from piddpm_runtime.batch.request import is_store
+from piddpm_runtime.batch.outputs.names import TIFF_SUFFIXES, is_store
 from piddpm_runtime.errors import InputError
-from piddpm_runtime.io.readers import is_image
+from piddpm_runtime.io.readers import is_image, open_image
+from piddpm_runtime.notes import log
 
 # Notes, tables, scripts, sidecars and unfinished copies. A file of any other suffix may be an image.
 NOT_IMAGES = {
@@ -22,8 +23,6 @@ NOT_IMAGES = {
 SYSTEM_FOLDERS = ("System Volume Information", "$RECYCLE.BIN", "lost+found")  # At a drive's top, and never readable.
 MOST_NAMED = 12
 
-log = logging.getLogger("piddpm")
-
 
 @dataclass
 class LeftOut:
@@ -34,6 +33,7 @@ class LeftOut:
     unreadable: dict[Path, str] = field(default_factory=dict)  # Each with its cause.
 
     def notes(self) -> list[str]:
+        """Lines about what was passed over, where that is no error."""
         notes = [f"{link} was not followed: it leads to a folder above the inputs." for link in self.outward]
         if self.unknown:
             notes.append(f"Left out, because piddpm does not read their format: {_listed(self.unknown)}.")
@@ -45,6 +45,28 @@ class LeftOut:
         for path, cause in self.unreadable.items():
             by_cause.setdefault(cause, []).append(path)
         return [f"Cannot read {_listed(paths)}: {cause}." for cause, paths in by_cause.items()]
+
+
+def distinct_images(paths: Sequence[Path], skip: Path, left_out: LeftOut | None = None) -> list[tuple[Path, Path]]:
+    """As `images_in` for several paths. An image comes once, however many links and files of its set there are."""
+    found: dict[Path, tuple[Path, Path]] = {}
+    for file, folder in (image for path in paths for image in images_in(path, skip, left_out)):
+        if (real := file.resolve()) not in found or not file.is_symlink():
+            found[real] = file, folder
+    return [found[real] for real in one_of_each_set(list(found))]
+
+
+def one_of_each_set(files: list[Path]) -> Iterator[Path]:
+    """Micro-Manager and OME-TIFF spread one image over several files, any of which opens it all. One is enough."""
+    seen: set[tuple] = set()
+    for file in files:
+        shown: set[tuple] = {(None, file)}
+        if len(files) > 1 and file.suffix.lower() in TIFF_SUFFIXES:
+            with suppress(InputError), open_image(file) as scenes:  # A bad file is reported in its turn.
+                shown = {(scene.name, *sorted(map(Path.resolve, scene.files or [file]))) for scene in scenes}
+        if not shown <= seen:
+            yield file
+        seen |= shown
 
 
 def images_in(path: Path, skip: Path | None = None, left_out: LeftOut | None = None) -> list[tuple[Path, Path]]:
@@ -72,6 +94,7 @@ def images_in(path: Path, skip: Path | None = None, left_out: LeftOut | None = N
 
 
 def refuse_same_folder(inputs: Path, output: Path) -> None:
+    """Results among the inputs would be taken for inputs by the next search."""
     if output.resolve() == inputs.resolve():
         raise InputError(
             f"{inputs} holds the inputs. Give another folder for the results, such as {inputs / 'restored'}."

@@ -1,7 +1,7 @@
 """A scene's pixels in a form that another process can open for itself."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -20,6 +20,8 @@ _lock = Lock()
 
 @dataclass(frozen=True)
 class Reopened:
+    """The pixels of a file's scene `number`. Each process opens the file when it first reads them."""
+
     path: Path
     job: str  # Differs if the file's contents do.
     number: int
@@ -37,3 +39,14 @@ class Reopened:
                 scenes = handles.enter_context(open_image(self.path))
                 _open[self.job] = handles, [labelled(scene, self.axes, self.z_step_given) for scene in scenes]
             return _open[self.job][1][self.number].pixels[key]
+
+
+def reopenable(path: Path, scenes: list[Scene], job: str, axes: str | None, z_step_given: bool) -> list[Scene]:
+    """A file's scenes, as `labelled` made them, in a form that can be sent to a cluster's workers."""
+    return [
+        replace(
+            scene,
+            pixels=Reopened(path.absolute(), job, number, axes, z_step_given, scene.pixels.shape, scene.pixels.dtype),
+        )
+        for number, scene in enumerate(scenes)
+    ]

@@ -1,13 +1,13 @@
-"""What the user asked for, and the files that will hold the answer."""
+"""What the user asked for."""
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from piddpm_runtime.batch.fingerprints import Fingerprint, digest_of
+from piddpm_runtime.batch.outputs.names import layer_path, report_path
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.axes import parse_axes
-from piddpm_runtime.io.files import image_name
 from piddpm_runtime.io.optics import typed_optics
 from piddpm_runtime.io.psf_files import PsfFile
 from piddpm_runtime.methods.choosing import choose_method
@@ -15,7 +15,6 @@ from piddpm_runtime.models.catalogue import is_shipped, model_path
 from piddpm_runtime.optics.given import Given
 from piddpm_runtime.options import Options
 
-TIFF_SUFFIXES = (".tif", ".tiff")
 SPEED_OPTIONS = ("threads", "device", "tile")  # They do not change what a result is.
 EXTRAS = ("uncertainty", "check", "report", "overwrite")  # They only decide what is written beside it, or over it.
 
@@ -57,9 +56,11 @@ class Request:
 
     def paths(self, result: Path) -> list[Path]:
         """Every file that is written for one input."""
-        return [*(layer_path(result, layer) for layer in self.options.layers), *[report_path(result)] * self.report]
+        layers = [layer_path(result, layer) for layer in self.options.layers]
+        return [*layers, report_path(result)] if self.report else layers
 
     def chosen_channels(self, count: int) -> list[int]:
+        """The indices of those to restore, in an image that has `count`."""
         chosen = list(dict.fromkeys(self.channels or range(count)))
         if not all(0 <= index < count for index in chosen):
             raise InputError(f"--channels counts from 0, and the image has {count} channel(s).")
@@ -79,20 +80,6 @@ class Request:
     def uses_shipped_models(self) -> bool:
         """Whether the weights come with the release, and so may change with it."""
         return not self.options.model or (isinstance(self.options.model, str) and is_shipped(self.options.model))
-
-
-def layer_path(result: Path, layer: str) -> Path:
-    """`cell.ome.tif` holds the layer "image", and `cell.std.ome.tif` the layer "std"."""
-    name = image_name(result)
-    return result if layer == "image" else result.with_name(f"{name}.{layer}{result.name.removeprefix(name)}")
-
-
-def report_path(result: Path) -> Path:
-    return result.with_name(f"{image_name(result)}.html")
-
-
-def is_store(path: Path) -> bool:
-    return path.suffix.lower() == ".zarr"
 
 
 def _chosen(choices: Request | Options, but: tuple[str, ...]) -> dict[str, Any]:

@@ -6,11 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from piddpm_runtime import __version__
-from piddpm_runtime.batch.request import TIFF_SUFFIXES
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.estimation.beads import Beads, average_beads
 from piddpm_runtime.io.axes import labelled, whole
-from piddpm_runtime.io.files import refuse_existing
 from piddpm_runtime.io.optics import stated_optics, with_flags
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Channel, Scene
@@ -22,14 +20,6 @@ from piddpm_runtime.optics.stated import StatedOptics
 from piddpm_runtime.physics.simulation import simulate
 
 DEFAULT_DEPTH_OF_FIELDS = 4  # How far a 3D PSF reaches on each side of the focus.
-
-
-def check_target(path: Path, overwrite: bool, source: Path | None = None) -> None:
-    if path.suffix.lower() not in TIFF_SUFFIXES:
-        raise InputError(f"The output is OME-TIFF, so {path} must end in .tif.")
-    if source and path.resolve() == source.resolve():
-        raise InputError(f"{path} is the input. Choose another name.")
-    refuse_existing(path, overwrite)
 
 
 def write_psf(path: Path, given: Given, size: int | None = None, slices: int | None = None) -> tuple[int, ...]:

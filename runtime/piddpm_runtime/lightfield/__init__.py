@@ -5,9 +5,10 @@ from piddpm_runtime.lightfield.calibrating import calibrate
 from piddpm_runtime.lightfield.calibration import Calibration
 from piddpm_runtime.lightfield.dictionary import Coding, Dictionary
 from piddpm_runtime.lightfield.optics import Optics, Voxels
-from piddpm_runtime.lightfield.projection import Projector, projector
+from piddpm_runtime.lightfield.projection import projector
 from piddpm_runtime.lightfield.reconstructor import Reconstructor
 from piddpm_runtime.lightfield.training import train
+from piddpm_runtime.physics.projector import Projector
 
 __all__ = [
     "Activity",

@@ -48,6 +48,7 @@ class _Sums:
         self.cc: np.ndarray | float = 0
 
     def add(self, volume: np.ndarray, seen: np.ndarray | float, course: float) -> None:
+        """Add one time point. `seen` is 1 for a voxel that was, and otherwise 0."""
         self.v += volume
         self.vv += volume**2
         self.cv += course * volume
@@ -87,7 +88,7 @@ def _course(series: Series, direction: np.ndarray, progress: Callable[[], object
         volume = np.array(series[time], float)
         if not (lost := unseen(volume)).all():
             volume[lost] = 0
-            seen: np.ndarray | float = ~lost if lost.any() else 1
+            seen: np.ndarray | float = np.where(lost, 0.0, 1.0) if lost.any() else 1
             course[time] = max(np.vdot(volume, direction), 0) / (np.vdot(direction * seen, direction) or 1)
             sums.add(volume, seen, course[time])
         progress()

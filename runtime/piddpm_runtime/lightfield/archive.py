@@ -22,6 +22,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def save(path: Path, kind: str, facts: Mapping[str, Any], arrays: Arrays) -> None:
+    """Write the arrays, with a header that holds the facts and says what kind of file it is."""
     header = np.array(json.dumps({"piddpm": kind, "format": FORMAT, **facts}))
     with atomic(path) as partial, partial.open("wb") as file:
         np.savez(file, header=header, allow_pickle=False, **arrays)

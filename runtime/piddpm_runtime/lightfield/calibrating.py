@@ -10,9 +10,9 @@ from piddpm_runtime.estimation.inpainting import inpaint
 from piddpm_runtime.lightfield.calibration import Calibration
 from piddpm_runtime.lightfield.defects import find_defects
 from piddpm_runtime.lightfield.grid import Grid, find_grid, local_mean
+from piddpm_runtime.lightfield.means import FrameMeans
 from piddpm_runtime.lightfield.optics import Optics
 from piddpm_runtime.lightfield.psf import white_lenslet
-from piddpm_runtime.lightfield.survey import Survey
 from piddpm_runtime.notes import Remark
 
 WIDE = 32  # Lenslets a side. In a narrower field, too much of the steep light leaves by the edges.
@@ -32,27 +32,28 @@ def calibrate(
     Without `dark`, which is an image or the camera's offset, the offset is estimated from `frame`.
     """
 
-    def surveyed(image: np.ndarray | None) -> Survey | None:
+    def means_of(image: np.ndarray | None) -> FrameMeans | None:
         if image is None:
             return None
         if image.ndim not in (2, 3) or not image.size:
             raise InputError(f"Calibration takes (Y, X) images or (T, Y, X) series, not the shape {image.shape}.")
-        return Survey.of([image] if image.ndim == 2 else image, optics.pitch_pixels)
+        return FrameMeans.of([image] if image.ndim == 2 else image, optics.pitch_pixels)
 
-    unlit = None if dark is None else surveyed(np.asarray(dark)) if np.ndim(dark) else float(dark)
-    return from_surveys(optics, surveyed(frame), surveyed(white), unlit)
+    unlit = None if dark is None else means_of(np.asarray(dark)) if np.ndim(dark) else float(dark)
+    return from_means(optics, means_of(frame), means_of(white), unlit)
 
 
-def from_surveys(
-    optics: Optics, frames: Survey | None, white: Survey | None, dark: Survey | float | None
+def from_means(
+    optics: Optics, frames: FrameMeans | None, white: FrameMeans | None, dark: FrameMeans | float | None
 ) -> Calibration:
+    """As `calibrate`, from series that have been read already."""
     if (shown := white or frames) is None:
         raise InputError("Calibration needs a white image or a frame.")
     shape = shown.lit.shape
     if frames and frames.lit.shape != shape:
         raise InputError(f"The white image has {shape} pixels, but the frames have {frames.lit.shape}.")
     calibration = Calibration(optics, shape, find_grid(shown.lit, optics, white=white is not None))
-    if isinstance(dark, Survey):
+    if isinstance(dark, FrameMeans):
         calibration = _with_dark(calibration, dark)
     elif dark is not None:
         calibration = replace(calibration, dark=finite(np.asarray(dark)))
@@ -61,7 +62,7 @@ def from_surveys(
     return with_frames(calibration, frames, pupil=not white) if frames else _with_count_of_defects(calibration)
 
 
-def with_frames(calibration: Calibration, frames: Survey, *, pupil: bool = False) -> Calibration:
+def with_frames(calibration: Calibration, frames: FrameMeans, *, pupil: bool = False) -> Calibration:
     """With the hot pixels and the dark level that a sample's frames show, and if asked their `pupil`."""
     calibration.check(frames.lit)
     if not frames.measured:
@@ -75,7 +76,7 @@ def with_frames(calibration: Calibration, frames: Survey, *, pupil: bool = False
     return _with_count_of_defects(_with_pupil_of(calibration, image) if pupil else calibration)
 
 
-def _with_dark(calibration: Calibration, dark: Survey) -> Calibration:
+def _with_dark(calibration: Calibration, dark: FrameMeans) -> Calibration:
     grid = calibration.grid
     hot, image = find_defects(dark.quiet if dark.steady is None else dark.steady, grid), dark.quiet
     unusable = hot | np.isnan(_without_rays(image, dark, grid))
@@ -85,7 +86,7 @@ def _with_dark(calibration: Calibration, dark: Survey) -> Calibration:
     return _with_gaps_noted(calibration, dark, "dark")
 
 
-def _with_white(calibration: Calibration, white: Survey) -> Calibration:
+def _with_white(calibration: Calibration, white: FrameMeans) -> Calibration:
     calibration, grid = _with_defects_of(calibration, white), calibration.grid
     cells = _cells(calibration, calibration.rectify(_without_defects(calibration, white)))
     # A gap takes the same view from the nearest lenslets, or else the nearest views.
@@ -104,27 +105,27 @@ def _with_white(calibration: Calibration, white: Survey) -> Calibration:
     return _with_gaps_noted(replace(calibration, response=found * scale / predicted), white, "white")
 
 
-def _with_defects_of(calibration: Calibration, survey: Survey) -> Calibration:
+def _with_defects_of(calibration: Calibration, means: FrameMeans) -> Calibration:
     """With the pixels that read high throughout a series."""
-    if survey.steady is None:
+    if means.steady is None:
         return calibration
-    hot = find_defects(calibration.above_dark(survey.steady), calibration.grid)
+    hot = find_defects(calibration.above_dark(means.steady), calibration.grid)
     if not hot.any():
         return calibration
     return replace(calibration, defects=hot if calibration.defects is None else hot | calibration.defects)
 
 
-def _without_defects(calibration: Calibration, survey: Survey) -> np.ndarray:
+def _without_defects(calibration: Calibration, means: FrameMeans) -> np.ndarray:
     """Its `lit` image, with NaN in their place."""
-    image = _without_rays(survey.lit, survey, calibration.grid)
+    image = _without_rays(means.lit, means, calibration.grid)
     if calibration.defects is not None:
         image = np.where(calibration.defects, np.float32("nan"), image)
     return np.where(find_defects(calibration.above_dark(image), calibration.grid), np.float32("nan"), image)
 
 
-def _without_rays(image: np.ndarray, survey: Survey, grid: Grid) -> np.ndarray:
+def _without_rays(image: np.ndarray, means: FrameMeans, grid: Grid) -> np.ndarray:
     """A mean dims a cosmic ray too much for it to be found there, but not so much that it does no harm."""
-    return image if survey.passing is None else np.where(find_defects(survey.passing, grid), np.float32("nan"), image)
+    return image if means.passing is None else np.where(find_defects(means.passing, grid), np.float32("nan"), image)
 
 
 def _with_offset_of(calibration: Calibration, image: np.ndarray, empty: tuple[float, float] | None) -> Calibration:
@@ -195,10 +196,10 @@ def _measured_mean(values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     return values.sum(axis=axes, dtype=float, where=measured) / np.where(counts, counts, np.nan)
 
 
-def _with_gaps_noted(calibration: Calibration, survey: Survey, kind: str) -> Calibration:
-    if survey.blank:
-        calibration = _noted(calibration, Remark(f"{survey.blank:,} blank {kind} frame(s) were left out."))
-    if lost := np.count_nonzero(np.isnan(survey.quiet)):
+def _with_gaps_noted(calibration: Calibration, means: FrameMeans, kind: str) -> Calibration:
+    if means.blank:
+        calibration = _noted(calibration, Remark(f"{means.blank:,} blank {kind} frame(s) were left out."))
+    if lost := np.count_nonzero(np.isnan(means.quiet)):
         note = f"{lost:,} pixel(s) of the {kind} image are missing or saturated, and were filled in from others."
         calibration = _noted(calibration, note)
     return calibration

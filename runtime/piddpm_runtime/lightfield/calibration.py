@@ -1,6 +1,7 @@
 """From a camera's frame to one with whole lenslets, no offset and an even response."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from scipy import ndimage
 from piddpm_runtime.arrays import single
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.estimation.inpainting import inpaint
+from piddpm_runtime.estimation.noise import block_means, fit_noise_line, noise_levels
 from piddpm_runtime.lightfield import archive
 from piddpm_runtime.lightfield.grid import Grid, aligned_grid
 from piddpm_runtime.lightfield.optics import Optics
+from piddpm_runtime.physics.noise import PoissonGaussian
 
 TOUCHED = 0.1  # The share of a rectified pixel that may come from camera pixels that are not data.
 
@@ -50,7 +53,7 @@ class Calibration:
         inside = (abs(y - (self.shape[0] - 1) / 2) <= self.shape[0] / 2) & (
             abs(x - (self.shape[1] - 1) / 2) <= self.shape[1] / 2
         )
-        return (inside * (1 if self.response is None else np.minimum(self.response, 1))).astype(np.float32)
+        return np.where(inside, 1 if self.response is None else np.minimum(self.response, 1), 0).astype(np.float32)
 
     def rectify(self, frame: np.ndarray) -> np.ndarray:
         """Counts above the dark level, with `optics.views` pixels across each lenslet. They estimate `weights` · Hx.
@@ -65,7 +68,17 @@ class Calibration:
             counts[self.touched(lost)] = np.nan
         return np.where(self.weights > 0, counts, 0) / (1 if self.response is None else np.maximum(self.response, 1))
 
+    def measure_noise(self, frames: Sequence[np.ndarray]) -> PoissonGaussian:
+        """The noise line of these frames once they are rectified, which puts its floor at 0. NaN is left out.
+
+        It is measured on the camera's own pixels, because resampling hides noise by sharing it among neighbours.
+        """
+        planes = np.stack([self.above_dark(frame) for frame in frames])
+        camera = fit_noise_line(0.0, noise_levels(planes, block_means(planes)))
+        return replace(camera, floor_variance=self._scale**2 * camera.floor_variance)
+
     def above_dark(self, frame: np.ndarray) -> np.ndarray:
+        """A camera's frame in float32 counts above the dark level."""
         self.check(frame)
         return single(frame) if self.dark is None else single(frame) - self.dark
 
@@ -76,6 +89,7 @@ class Calibration:
         return self._resampled(mask.astype(np.float32), order=1) > TOUCHED if self._resamples else mask
 
     def check(self, frame: np.ndarray) -> None:
+        """Refuse a frame of another shape."""
         if frame.shape != self.shape:
             raise InputError(f"The frame has {frame.shape} pixels, but the calibration has {self.shape}.")
 
@@ -94,6 +108,7 @@ class Calibration:
         return ndimage.map_coordinates(image, self.grid.places(self.optics.views), order=order, mode="nearest")
 
     def save(self, path: Path | str) -> None:
+        """Write a .npz file, with all but the notes."""
         facts = {"optics": asdict(self.optics), "shape": self.shape, "grid": asdict(self.grid)}
         arrays = {name: array for name in ("dark", "response", "defects") if (array := getattr(self, name)) is not None}
         archive.save(Path(path), "calibration", facts, arrays)

@@ -80,6 +80,7 @@ class Pair(NamedTuple):
         return cls(features, low, np.array([mean + (end - clarity.mean()) * slope for end in (0, 1)], np.float32))
 
     def detail(self, seen: np.ndarray, coding: Coding, clarity: float) -> np.ndarray:
+        """What these flattened patches lack."""
         components, kept = seen @ self.features, self.features.shape[1]
         high = (1 - clarity) * self.high[0] + clarity * self.high[1]
         return components @ high[:kept] + _codes(components, self.low, coding) @ high[kept:]
@@ -116,12 +117,15 @@ class Dictionary:
         archive.refuse_other("dictionary", self.voxels, voxels)
 
     def save(self, path: Path | str) -> None:
+        """Write a .npz file."""
         facts = {name: asdict(getattr(self, name)) for name in _PARTS} | {"iterations": self.iterations}
         arrays = {f"{name}{z}": array for z, pair in enumerate(self.pairs) for name, array in pair._asdict().items()}
         archive.save(Path(path), "dictionary", facts, arrays)
 
     @classmethod
     def load(cls, path: Path | str) -> "Dictionary":
+        """Read what `save` wrote. A damaged file is refused."""
+
         def build(facts: dict[str, Any], arrays: archive.Arrays) -> Dictionary:
             parts = {name: kind(**facts[name]) for name, kind in _PARTS.items()}
             depths, patches = range(len(parts["voxels"].depths_um)), parts["patches"]

@@ -8,41 +8,37 @@ import numpy as np
 
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.lightfield.prior import Prior
-from piddpm_runtime.physics.base import Operator
+from piddpm_runtime.physics.light_field import WeightedProjector
+from piddpm_runtime.run import Run
 
 ITERATIONS = 50
 MOST_ITERATIONS = 10_000
 NOISE_DB = (15, 38)  # The range of the frames' PSNR in training. Stored dictionaries depend on it.
-UNSEEN = 0.02  # A voxel that sends the camera less than this share of its light moves slowly.
+DAMPING = 0.02  # A voxel that sends the camera less than this share of its light moves slowly.
 
 
-def first_estimate(
-    frames: np.ndarray,
-    project: Operator,
-    iterations: int = ITERATIONS,
-    weights: np.ndarray | None = None,
-    saturated: np.ndarray | None = None,
-) -> np.ndarray:
-    """(N, Z, Y, X) volumes from (N, Y, X) rectified frames of `weights` · Hx. No frame affects another.
+def first_estimate(frames: np.ndarray, operator: WeightedProjector, iterations: int, run: Run = Run()) -> np.ndarray:
+    """(N, Z, Y, X) volumes from (N, Y, X) rectified frames. No frame affects another.
 
-    The weights are for all frames or for each. A `saturated` pixel asks for no less light than it shows.
+    A saturated pixel asks for no less light than it shows.
     """
-    weights = np.ones(frames.shape[1:], np.float32) if weights is None else weights
+    project, weights, saturated = operator.projector, operator.weights, operator.saturated
     scales = np.sqrt(np.mean(np.square(frames, dtype=float), axis=(1, 2), keepdims=True)).astype(np.float32)
     frames = frames / np.where(scales, scales, 1)
-    pedestals = pedestal(frames)
+    pedestals = _pedestal(frames)
     lifted = np.maximum(frames + pedestals * weights, 0)
-    sensitivity = project.adjoint(weights) + UNSEEN
+    sensitivity = project.adjoint(weights) + DAMPING
     estimates = project.adjoint(frames) / sensitivity
     estimates = np.maximum(estimates * (frames[0].size / estimates[0].size), 1e-3 * _light(frames))
     starts, priors = estimates, [Prior(estimate.shape) for estimate in estimates]
     weights = np.broadcast_to(weights, frames.shape)
     for iteration in range(iterations):
+        run.stop_if_cancelled()
         expected = np.maximum(project(starts), 0)
         if saturated is not None:
             shown = np.maximum(frames[saturated], 0) / weights[saturated]
             expected[saturated] = np.minimum(expected[saturated], shown)
-        updated = np.maximum(project.adjoint(lifted / (expected + pedestals)) + UNSEEN, 0) * starts / sensitivity
+        updated = np.maximum(project.adjoint(lifted / (expected + pedestals)) + DAMPING, 0) * starts / sensitivity
         for number, prior in enumerate(priors):
             if iteration % 4 == 0:
                 misfit = frames[number] - weights[number] * expected[number]
@@ -62,11 +58,12 @@ def clarity(frames: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 
 def check_iterations(iterations: int) -> None:
+    """Refuse too few or too many."""
     if not 1 <= iterations <= MOST_ITERATIONS:
         raise InputError(f"Give 1 to {MOST_ITERATIONS} iterations, not {iterations}.")
 
 
-def pedestal(frames: np.ndarray) -> np.ndarray:
+def _pedestal(frames: np.ndarray) -> np.ndarray:
     """A level for each frame that lifts its read noise above zero. Clipping the noise would add a false haze."""
     below = np.square(np.minimum(frames, 0), dtype=float).sum(axis=(1, 2), keepdims=True)
     noise = np.sqrt(below / np.maximum((frames < 0).sum(axis=(1, 2), keepdims=True), 1))

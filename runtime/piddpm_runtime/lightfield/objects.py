@@ -46,7 +46,7 @@ def generated(number: int, shape: Shape, aspect: float, rng: np.random.Generator
     return kinds[number % len(kinds)](shape, aspect, rng)
 
 
-def cropped(source: np.ndarray, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+def random_part(source: np.ndarray, shape: Shape, rng: np.random.Generator) -> np.ndarray:
     """A part of `source` around a voxel drawn by its brightness, at any depth, with darkness beyond its edges."""
     brightness = source.ravel().cumsum(dtype=float)
     voxel = np.unravel_index(np.searchsorted(brightness, rng.uniform(0, brightness[-1])), source.shape)

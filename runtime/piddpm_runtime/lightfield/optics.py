@@ -86,6 +86,7 @@ class Optics:
 
     @property
     def pitch_pixels(self) -> float:
+        """Camera pixels from one lenslet to the next."""
         return self.lenslet_pitch_um / self.camera_pixel_um
 
     @property
@@ -144,6 +145,7 @@ class Voxels:
 
     @classmethod
     def parse(cls, depths: str, per_lenslet: int = 4) -> "Voxels":
+        """From FIRST:LAST:STEP."""
         try:
             first, last, step = map(float, depths.replace("−", "-").split(":"))
         except ValueError:
@@ -152,9 +154,11 @@ class Voxels:
 
     @property
     def depths_um(self) -> np.ndarray:
+        """Of each slice's middle."""
         return np.linspace(self.first_um, self.last_um, round((self.last_um - self.first_um) / self.step_um) + 1)
 
     def width_um(self, optics: Optics) -> float:
+        """A voxel's, in the sample."""
         return optics.lenslet_um / self.per_lenslet
 
     def aspect(self, optics: Optics) -> float:

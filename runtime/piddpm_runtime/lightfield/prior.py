@@ -40,6 +40,7 @@ class Prior:
             side.find_edges(blurred, EDGE * misfit**0.25 * (local + 0.1))
 
     def smooth(self, volume: np.ndarray) -> np.ndarray:
+        """The next estimate, smoothed. It stays above zero."""
         forward, backward = (side.change(volume, self.bound, self.leak) for side in self.sides)
         return np.maximum(volume * (1 + (forward + backward) / 2), TINY)
 
@@ -53,6 +54,7 @@ class Side:
         self.dual, self.last = np.zeros((3, *shape), np.float32), np.zeros(shape, np.float32)
 
     def find_edges(self, blurred: np.ndarray, least: np.ndarray) -> None:
+        """Note the direction across each edge. Slopes well under `least` are no edges."""
         slope = self._gradient(blurred)
         self.normal = slope * np.sqrt(EDGE_RELIEF / (_dot(slope, slope) + least**2))
 

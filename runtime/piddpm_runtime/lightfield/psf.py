@@ -17,6 +17,7 @@ from piddpm_runtime.errors import InputError
 from piddpm_runtime.lightfield import archive
 from piddpm_runtime.lightfield.optics import Optics, Voxels
 from piddpm_runtime.parallel import in_order
+from piddpm_runtime.physics.projector import all_views
 
 NEIGHBOURS = 2  # Lenslets on each side whose diffracted light reaches a pixel.
 SLAB_SHIFT = 0.75  # Lenslets that the steepest ray may move between the depths that sample one slice.
@@ -29,6 +30,7 @@ def reach(optics: Optics, depth_um: float, thickness_um: float = 0) -> int:
 
 
 def farthest_reach(optics: Optics, voxels: Voxels) -> int:
+    """The `reach` of the slice that is farthest from focus. One beyond `MOST_REACH` is refused."""
     depth = max(-voxels.first_um, voxels.last_um)
     if (radius := reach(optics, depth, voxels.step_um)) > MOST_REACH:
         raise InputError(
@@ -80,17 +82,6 @@ def distinct_kernels(optics: Optics, depth_um: float, thickness_um: float, per_l
                 power = np.einsum("nyfx,nyfx->yx", parts, parts)[:, : 2 * side * fine]
                 kernels[index] += power.reshape(side, side, -1) @ np.ones(2 * fine, np.float32)
     return kernels * (per_lenslet**2 / all_views(kernels, optics.views).sum(dtype=float)).astype(np.float32)
-
-
-def all_views(kernels: np.ndarray, views: int) -> np.ndarray:
-    """(view y, view x, Y, X): the share of each voxel's light that a pixel of the middle lenslet gets."""
-    half = (views + 1) // 2
-    rows, columns = np.tril_indices(half)
-    full = np.empty((views, views, *kernels.shape[1:]), np.float32)
-    full[columns, rows], full[rows, columns] = kernels.swapaxes(1, 2), kernels
-    full[:half, half:] = full[:half, : views // 2][:, ::-1, :, ::-1]
-    full[half:] = full[: views // 2][::-1, :, ::-1]
-    return full
 
 
 def white_lenslet(optics: Optics) -> np.ndarray:

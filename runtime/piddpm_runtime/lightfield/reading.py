@@ -15,10 +15,8 @@ from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.axes import View, frame_indices
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Scene
-from piddpm_runtime.lightfield.calibrating import from_surveys, with_frames
-from piddpm_runtime.lightfield.calibration import Calibration
+from piddpm_runtime.lightfield.means import FrameMeans
 from piddpm_runtime.lightfield.optics import Optics
-from piddpm_runtime.lightfield.survey import Survey
 
 MOST_NAMED = 5
 
@@ -62,6 +60,7 @@ class Frames:
         )
 
     def read(self, numbers: Sequence[int]) -> Generator[np.ndarray, None, None]:
+        """These frames as float32, with one file open at a time."""
         for file, group in groupby(numbers, lambda number: self._planes[number][0]):
             with self._open(file) as scene:
                 for number in group:
@@ -84,8 +83,9 @@ class Frames:
             )
         return notes
 
-    def survey(self, optics: Optics) -> Survey:
-        return Survey.of(self.read(range(len(self))), optics.pitch_pixels)
+    def means(self, optics: Optics) -> FrameMeans:
+        """Read every frame once."""
+        return FrameMeans.of(self.read(range(len(self))), optics.pitch_pixels)
 
     @contextmanager
     def _open(self, file: Path) -> Iterator[Scene]:
@@ -111,33 +111,6 @@ def _chosen(count: int, index: int | None, what: str, file: Path) -> int:
     if (index is None and count > 1) or not 0 <= (index or 0) < count:
         raise InputError(f"{file} has {count} {what}(s). Choose one with --{what}, counted from 0.")
     return index or 0
-
-
-def calibration_from(
-    optics: Optics,
-    frames: Frames | None,
-    *,
-    white: Path | None = None,
-    dark: Path | None = None,
-    offset: float | None = None,
-    channel: int | None = None,
-    calibration: Path | None = None,
-) -> tuple[Calibration, np.ndarray]:
-    """The calibration that these files give, and the image to show its grid on. Every frame of them counts."""
-    if offset is not None and not abs(offset) < 1e30:
-        raise InputError(f"The offset must be a number of counts, not {offset}.")
-    if calibration and (white or dark or offset is not None):
-        raise InputError("--calibration takes the place of --white, --dark and --offset. Give it or them.")
-    for path in filter(None, (white, dark)):
-        if frames and len(frames.files) > 1 and path.resolve() in map(Path.resolve, frames.files):
-            raise InputError(f"{path} lies among the frames, and would be taken as one. Move it out of their folder.")
-    stored = Calibration.load(calibration, optics) if calibration else None
-    lit, unlit = (Frames(path, channel).survey(optics) if path else None for path in (white, dark))
-    sample = frames.survey(optics) if frames else None
-    if (shown := lit or sample) is None:
-        raise InputError("Give FRAMES or --white to find the lenslets in.")
-    made = with_frames(stored, sample) if stored and sample else from_surveys(optics, sample, lit, unlit or offset)
-    return made, np.nan_to_num(shown.lit, nan=np.nanmin(shown.lit))
 
 
 def _skips(files: Sequence[Path]) -> list[Path]:

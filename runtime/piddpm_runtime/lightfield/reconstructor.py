@@ -1,8 +1,7 @@
 """From camera frames to volumes, set up once."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from threading import Lock
 from typing import Any
@@ -12,17 +11,20 @@ import numpy as np
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.lightfield.calibration import Calibration
 from piddpm_runtime.lightfield.dictionary import Dictionary
-from piddpm_runtime.lightfield.estimate import ITERATIONS, check_iterations, clarity, first_estimate
+from piddpm_runtime.lightfield.dilfm import DiLFM
+from piddpm_runtime.lightfield.estimate import ITERATIONS, check_iterations
 from piddpm_runtime.lightfield.optics import Voxels
-from piddpm_runtime.lightfield.projection import Projector, check_size, projector
-from piddpm_runtime.lightfield.screening import Screened, Tally, screen
-from piddpm_runtime.lightfield.training import Progress, default_dictionary
+from piddpm_runtime.lightfield.projection import fitting_core, projector
+from piddpm_runtime.lightfield.screening import Omissions, RectifiedFrame, screen
+from piddpm_runtime.lightfield.training import default_dictionary
 from piddpm_runtime.lightfield.unseen import UNSEEN
-from piddpm_runtime.methods.classical import richardson_lucy
+from piddpm_runtime.methods.classical import RichardsonLucy
 from piddpm_runtime.notes import NoteLog
+from piddpm_runtime.physics.light_field import MARGIN, LightFieldPhysics, cropped, padded
+from piddpm_runtime.physics.projector import Projector
+from piddpm_runtime.run import Run
 
 METHODS = {"dilfm": ITERATIONS, "richardson-lucy": 30}  # With their usual iterations.
-MARGIN = 3  # Lenslets solved for beyond each edge, so that light from outside the field does not pile up on it.
 BATCH_VOXELS = 2**22  # Up to four frames are projected together, while they have no more voxels than these.
 MOST_VOXELS = 2**27  # Of one volume. DiLFM needs about 150 bytes for each.
 LEAST_SEEN = 0.2  # The share of a voxel's usual light that must fall on measured pixels.
@@ -53,7 +55,7 @@ class Reconstructor:
         dictionary: Dictionary | None = None,
         iterations: int | None = None,
         threads: int = 1,
-        progress: Progress = lambda share: None,
+        progress: Callable[[float], object] = lambda share: None,
     ) -> None:
         if method not in METHODS:
             raise InputError(f"The method {method!r} is not known. Give one of {', '.join(METHODS)}.")
@@ -66,7 +68,7 @@ class Reconstructor:
         self._threads, self._log = threads, NoteLog()
         self._projector: Projector | None = None
         self._lenslets = calibration.grid.rows + 2 * MARGIN, calibration.grid.columns + 2 * MARGIN
-        check_size(calibration.optics, voxels, self._lenslets)
+        fitting_core(calibration.optics, voxels, self._lenslets)
         if prod(self.shape) > MOST_VOXELS:
             raise InputError(
                 f"A volume of {self.shape} has over {MOST_VOXELS:,} voxels. "
@@ -81,6 +83,7 @@ class Reconstructor:
         elif method == "dilfm":
             dictionary = default_dictionary(calibration.optics, voxels, iterations, threads, progress)
         self.dictionary = dictionary
+        self._method = DiLFM(dictionary) if dictionary else RichardsonLucy(iterations)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -97,101 +100,49 @@ class Reconstructor:
         frames = np.asarray(frames)
         if frames.ndim < 2:
             raise InputError(f"A frame has two axes, not the shape {frames.shape}.")
-        volumes, tallies = self.counted(frames.reshape(-1, *frames.shape[-2:]))
-        self._log([*self.calibration.notes, *sum(tallies, Tally()).notes])
+        volumes, omissions = self.counted(frames.reshape(-1, *frames.shape[-2:]))
+        self._log([*self.calibration.notes, *sum(omissions, Omissions()).notes])
         return volumes.reshape(*frames.shape[:-2], *self.shape)
 
-    def counted(self, frames: np.ndarray) -> tuple[np.ndarray, list[Tally]]:
-        """The volumes of (N, Y, X) frames, and what was left out of each."""
-        volumes, tallies = np.zeros((len(frames), *self.shape), np.float32), []
+    def counted(self, frames: np.ndarray, run: Run = Run()) -> tuple[np.ndarray, list[Omissions]]:
+        """The volumes of (N, Y, X) frames, and what was left out of each. `run` can cancel the work."""
+        volumes, omissions = np.zeros((len(frames), *self.shape), np.float32), []
         for start in range(0, len(frames), self.batch):
-            screened = self._screened(frames[start : start + self.batch])
-            tallies += [each.tally for each in screened]
-            if used := {number: each for number, each in enumerate(screened, start) if each.weights.any()}:
-                volumes[list(used)] = self._volumes(list(used.values()))
-        return volumes, tallies
+            rectified = [screen(frame, self.calibration) for frame in frames[start : start + self.batch]]
+            omissions += [each.omitted for each in rectified]
+            if used := {number: each for number, each in enumerate(rectified, start) if each.weights.any()}:
+                volumes[list(used)] = self._volumes(list(used.values()), run)
+        return volumes, omissions
 
-    def cropped(self, estimate: np.ndarray) -> np.ndarray:
-        margin = MARGIN * self.voxels.per_lenslet
-        return estimate[..., margin:-margin, margin:-margin]
+    def counts_and_physics(self, frames: Sequence[RectifiedFrame]) -> tuple[np.ndarray, LightFieldPhysics]:
+        """All that a method is given of some frames from `screen`."""
+        calibration, views = self.calibration, self.calibration.optics.views
+        alike = all(np.array_equal(frame.weights, calibration.weights) for frame in frames)
+        weights = padded(calibration.weights if alike else np.stack([frame.weights for frame in frames]), views)
+        counts = padded(np.stack([frame.counts for frame in frames]), views)
+        saturated = padded(np.stack([frame.saturated for frame in frames]), views)
+        noise = partial(calibration.measure_noise, [frame.pixels for frame in frames])
+        return counts, LightFieldPhysics.of_frames(self._built_projector(), counts, weights, saturated, noise)
 
-    def estimates(self, frames: np.ndarray) -> np.ndarray:
-        """The volumes of (N, Y, X) frames before any dictionary, with a margin around them."""
-        return self._estimates(self._screened(frames))
-
-    def refined(self, frames: np.ndarray, estimates: np.ndarray, dictionary: Dictionary) -> np.ndarray:
-        """Their `estimates` with a dictionary's detail."""
-        return self._refined(self._screened(frames), estimates, dictionary)
-
-    def prepared(self, frame: np.ndarray) -> np.ndarray:
-        """A camera's frame as `operator` would give it."""
-        return self._padded([screen(frame, self.calibration).counts])[0]
-
-    @property
-    def operator(self) -> "Weighted":
-        optics = self.calibration.optics
-        with _building:
-            if self._projector is None:
-                self._projector = projector(optics, self.voxels, self._lenslets, threads=self._threads)
-        return Weighted(self._projector, np.pad(self.calibration.weights, MARGIN * optics.views))
-
-    def _screened(self, frames: np.ndarray) -> list[Screened]:
-        return [screen(frame, self.calibration) for frame in frames]
-
-    def _padded(self, images: Sequence[np.ndarray]) -> np.ndarray:
-        margin = (MARGIN * self.calibration.optics.views,) * 2
-        return np.pad(np.stack(images), [(0, 0), margin, margin])
-
-    def _problem(self, frames: Sequence[Screened]) -> tuple[np.ndarray, "Weighted"]:
-        """The frames' counts, and the operator that gives them."""
-        counts, usual = self._padded([frame.counts for frame in frames]), self.operator
-        whole = all(np.array_equal(frame.weights, self.calibration.weights) for frame in frames)
-        weights = usual.weights if whole else self._padded([frame.weights for frame in frames])
-        saturated = self._padded([frame.saturated for frame in frames])
-        if not saturated.any():
-            return counts, Weighted(usual.project, weights)
-        return counts, Weighted(usual.project, weights, saturated, counts[saturated])
-
-    def _volumes(self, frames: Sequence[Screened]) -> np.ndarray:
-        estimates = self._estimates(frames)
-        volumes = self.cropped(self._refined(frames, estimates, self.dictionary) if self.dictionary else estimates)
+    def _volumes(self, frames: Sequence[RectifiedFrame], run: Run) -> np.ndarray:
+        counts, physics = self.counts_and_physics(frames)
+        volumes = cropped(self._method(counts, physics, physics.window, run)["image"], self.voxels.per_lenslet)
         volumes = np.abs(volumes)  # Clipping can leave the sign that marks an unseen voxel.
         for volume, frame in zip(volumes, frames, strict=True):
-            if frame.tally.missing or frame.tally.saturated:
-                seen, usual = self.operator.project.adjoint(self._padded([frame.weights, self.calibration.weights]))
-                volume[self.cropped(seen < LEAST_SEEN * usual)] = UNSEEN
+            if frame.omitted.missing or frame.omitted.saturated:
+                volume[self._unseen(frame)] = UNSEEN
         return volumes
 
-    def _estimates(self, frames: Sequence[Screened]) -> np.ndarray:
-        counts, operator = self._problem(frames)
-        if self.method == "dilfm":
-            return first_estimate(counts, operator.project, self.iterations, operator.weights, operator.saturated)
-        return next(islice(richardson_lucy(counts, operator), self.iterations - 1, None))
+    def _unseen(self, frame: RectifiedFrame) -> np.ndarray:
+        weights = padded(np.stack([frame.weights, self.calibration.weights]), self.calibration.optics.views)
+        seen, usual = cropped(self._built_projector().adjoint(weights), self.voxels.per_lenslet)
+        return seen < LEAST_SEEN * usual
 
-    def _refined(self, frames: Sequence[Screened], estimates: np.ndarray, dictionary: Dictionary) -> np.ndarray:
-        margin = slice(start := MARGIN * self.calibration.optics.views, -start)
-        counts, operator = self._problem(frames)
-        clarities = clarity(counts[:, margin, margin], operator(estimates)[:, margin, margin]).tolist()
-        return np.stack([dictionary.refine(*pair) for pair in zip(estimates, clarities, strict=True)])
+    def _built_projector(self) -> Projector:
+        with _building:
+            if self._projector is None:
+                self._projector = projector(self.calibration.optics, self.voxels, self._lenslets, threads=self._threads)
+        return self._projector
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_projector": None, "_threads": 1}  # It is quicker to rebuild than to send.
-
-
-@dataclass(frozen=True)
-class Weighted:
-    """A projector whose pixels each record a share of their light. The `saturated` ones stop at their `ceilings`."""
-
-    project: Projector
-    weights: np.ndarray
-    saturated: np.ndarray | None = None
-    ceilings: np.ndarray | float = np.inf
-
-    def __call__(self, volumes: np.ndarray, /) -> np.ndarray:
-        frames = self.weights * self.project(volumes)
-        if self.saturated is not None:
-            frames[self.saturated] = np.minimum(frames[self.saturated], self.ceilings)
-        return frames
-
-    def adjoint(self, frames: np.ndarray, /) -> np.ndarray:
-        return self.project.adjoint(self.weights * frames)

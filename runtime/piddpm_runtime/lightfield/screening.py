@@ -13,7 +13,7 @@ from piddpm_runtime.notes import Remark
 
 
 @dataclass(frozen=True)
-class Tally:
+class Omissions:
     """What was left out of some frames: how many of them are blank, and how many pixels of the others."""
 
     blank: int = 0
@@ -21,11 +21,12 @@ class Tally:
     saturated: int = 0
     defects: int = 0  # Besides those that the calibration knows.
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+    def __add__(self, other: "Omissions") -> "Omissions":
+        return Omissions(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     @property
     def notes(self) -> list[str]:
+        """A line for each kind that occurs."""
         notes = (
             f"{self.blank:,} frame(s) are blank, so their volumes are zero.",
             Remark(
@@ -37,21 +38,23 @@ class Tally:
         return [note for note, count in zip(notes, astuple(self), strict=True) if count]
 
 
-class Screened(NamedTuple):
-    """A rectified frame."""
+class RectifiedFrame(NamedTuple):
+    """A frame with whole lenslets, and what is known of each of its pixels."""
 
     counts: np.ndarray  # They estimate `weights` · Hx.
     weights: np.ndarray  # The calibration's, and 0 where nothing was measured.
     saturated: np.ndarray  # A mask of the counts that are only a lower bound.
-    tally: Tally
+    omitted: Omissions
+    pixels: np.ndarray  # The camera's frame, with NaN for all that was left out. The noise is measured in it.
 
 
-def screen(frame: np.ndarray, calibration: Calibration) -> Screened:
+def screen(frame: np.ndarray, calibration: Calibration) -> RectifiedFrame:
+    """Rectify a camera's frame, and give no weight to its gaps and defects."""
     calibration.check(frame)
     frame, nothing = single(frame), np.zeros_like(calibration.weights)
     gaps = gaps_of(frame, calibration.grid.pitch)
     if gaps.missing.all():
-        return Screened(nothing, nothing, nothing > 0, Tally(blank=1))
+        return RectifiedFrame(nothing, nothing, nothing > 0, Omissions(blank=1), np.full_like(frame, np.nan))
     known = np.zeros_like(gaps.missing) if calibration.defects is None else calibration.defects
     # Saturated pixels stay in: a lone one is a defect, and the others show that their neighbours are not.
     frame = np.where(gaps.missing | known, np.float32("nan"), frame)
@@ -61,9 +64,10 @@ def screen(frame: np.ndarray, calibration: Calibration) -> Screened:
     frame[abrupt(frame, saturated)] = np.nan
     counts = calibration.rectify(frame)
     lost = np.isnan(counts)
-    return Screened(
+    return RectifiedFrame(
         np.where(lost, nothing, counts),
         np.where(lost, nothing, calibration.weights),
         calibration.touched(saturated) & ~lost & (calibration.weights > 0),
-        Tally(0, *(int(np.count_nonzero(mask)) for mask in (gaps.missing, saturated, defects))),
+        Omissions(0, *(int(np.count_nonzero(mask)) for mask in (gaps.missing, saturated, defects))),
+        frame,
     )

@@ -77,7 +77,7 @@ def _pursue(table: np.ndarray, energies: np.ndarray, sparsity: int, error: float
         within = (known * overlaps[1:]).sum(axis=1)
         outside = 1 - (within**2).sum(axis=0)
         going &= (outside > DEPENDENT) & (energies > allowed)
-        inverse[step, step] = going / np.sqrt(np.maximum(outside, DEPENDENT))
+        inverse[step, step] = np.where(going, 1 / np.sqrt(np.maximum(outside, DEPENDENT)), 0)
         inverse[step, :step] = -(within[:, None] * known).sum(axis=0) * inverse[step, step]
         gained = (overlaps * weights[terms]).sum(axis=0) * inverse[step, step]
         weights[1 : step + 2] -= inverse[step, terms] * gained

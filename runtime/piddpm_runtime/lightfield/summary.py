@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from piddpm_runtime.batch.outputs.clashes import claim
+from piddpm_runtime.batch.outputs.formats import save_picture
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.axes import labelled
 from piddpm_runtime.io.files import atomic
@@ -16,7 +18,6 @@ from piddpm_runtime.io.writers import ome_tiff
 from piddpm_runtime.lightfield.activity import THRESHOLD, Cells, find_cells, summarize, traces
 from piddpm_runtime.lightfield.pictures import depth_picture
 from piddpm_runtime.lightfield.reading import Volumes
-from piddpm_runtime.lightfield.series import check_outputs, save_picture
 
 FILES = ("background.ome.tif", "std.ome.tif", "std.depth.png", "cells.csv", "traces.csv")
 DIAMETER_UM = 6
@@ -39,7 +40,7 @@ def write_summary(
     if not (0 < diameter_um < inf and 0 <= threshold <= 1):
         raise InputError("A cell's diameter must be above 0, and the threshold from 0 to 1.")
     background, std, picture, cells_table, traces_table = paths = [folder / name for name in FILES]
-    check_outputs(paths, [source], overwrite)
+    claim(paths, [source], overwrite)
     with open_image(source) as scenes:
         scene = labelled(scenes[0], axes, z_step_given=False)
         if len(scenes) > 1 or "C" in scene.axes or "T" not in scene.axes or not scene.pixel_um:

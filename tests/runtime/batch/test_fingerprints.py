@@ -8,7 +8,7 @@ import tifffile
 
 from piddpm_runtime.batch import fingerprints
 from piddpm_runtime.batch.fingerprints import Fingerprint
-from piddpm_runtime.batch.records import record_of
+from piddpm_runtime.batch.outputs.records import record_of
 from piddpm_runtime.batch.request import Request
 from piddpm_runtime.models.catalogue import model_path, shipped
 from piddpm_runtime.options import Options

@@ -7,8 +7,8 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from piddpm_runtime.batch import writing
-from piddpm_runtime.batch.quantising import Scaling, Span, in_counts
+from piddpm_runtime.batch.outputs import layers as writing
+from piddpm_runtime.batch.outputs.quantising import Scaling, Span, in_counts
 from piddpm_runtime.evaluation import evaluate
 from piddpm_runtime.io.axes import whole
 from piddpm_runtime.io.readers import open_image

@@ -17,7 +17,7 @@ from PIL import Image
 from piddpm_runtime import Microscope, restore
 from piddpm_runtime.batch import fingerprints, restoring
 from piddpm_runtime.batch.fingerprints import Fingerprint
-from piddpm_runtime.batch.records import record_of
+from piddpm_runtime.batch.outputs.records import record_of
 from piddpm_runtime.batch.request import Request
 from piddpm_runtime.batch.watching import Watcher
 from piddpm_runtime.batch.watching.writers import digest, state_of

@@ -8,7 +8,7 @@ import tifffile
 from scipy import ndimage
 
 from piddpm_runtime.lightfield import Calibration, Optics, Reconstructor, calibrate, objects
-from piddpm_runtime.lightfield.screening import Tally, screen
+from piddpm_runtime.lightfield.screening import Omissions, screen
 from piddpm_runtime.lightfield.unseen import unseen
 
 
@@ -29,34 +29,34 @@ def usual(reconstruct, record):
 def test_a_blank_frame_gives_a_blank_volume_and_changes_no_other(reconstruct, record, usual, blank):
     frames = record([1, 1])
     frames[1] = blank
-    volumes, tallies = reconstruct.counted(frames)
+    volumes, omissions = reconstruct.counted(frames)
     assert not volumes[1].any()
     assert np.linalg.norm(volumes[0] - usual[0]) < 0.01 * usual[1]
-    assert tallies == [Tally(), Tally(blank=1)]
+    assert omissions == [Omissions(), Omissions(blank=1)]
 
 
 @pytest.mark.parametrize(
-    ("place", "value", "tally"),
+    ("place", "value", "omitted"),
     [
-        (np.s_[:8], 0, Tally(missing=896)),
-        (np.s_[28:30, 28:30], 0, Tally(missing=4)),
-        (np.s_[28:34, 24:30], 100, Tally(missing=36)),
-        (np.s_[24:28, 26:30], 100, Tally(missing=16)),
-        (np.s_[70:80, 10:20], 3000, Tally(saturated=100)),
-        (np.s_[::9, ::10], np.nan, Tally(missing=132)),
-        (np.s_[30, 30], np.inf, Tally(missing=1)),
-        (np.s_[28, 28], 9000, Tally(defects=1)),
-        (np.s_[80, 12], 260, Tally(defects=1)),
-        (np.s_[50:52, 50:52], 5000, Tally(defects=4)),
-        (np.s_[80:83, 12:15], 600, Tally(defects=9)),
-        (np.s_[np.arange(60, 74) // 2, np.arange(80, 94)], 4000, Tally(defects=14)),
+        (np.s_[:8], 0, Omissions(missing=896)),
+        (np.s_[28:30, 28:30], 0, Omissions(missing=4)),
+        (np.s_[28:34, 24:30], 100, Omissions(missing=36)),
+        (np.s_[24:28, 26:30], 100, Omissions(missing=16)),
+        (np.s_[70:80, 10:20], 3000, Omissions(saturated=100)),
+        (np.s_[::9, ::10], np.nan, Omissions(missing=132)),
+        (np.s_[30, 30], np.inf, Omissions(missing=1)),
+        (np.s_[28, 28], 9000, Omissions(defects=1)),
+        (np.s_[80, 12], 260, Omissions(defects=1)),
+        (np.s_[50:52, 50:52], 5000, Omissions(defects=4)),
+        (np.s_[80:83, 12:15], 600, Omissions(defects=9)),
+        (np.s_[np.arange(60, 74) // 2, np.arange(80, 94)], 4000, Omissions(defects=14)),
     ],
 )
-def test_a_flaw_is_counted_and_changes_less_than_noise(reconstruct, record, usual, place, value, tally):
+def test_a_flaw_is_counted_and_changes_less_than_noise(reconstruct, record, usual, place, value, omitted):
     frames = record([1, 1])
     frames[0][place] = value
-    volumes, tallies = reconstruct.counted(frames)
-    assert tallies == [tally, Tally()]
+    volumes, omissions = reconstruct.counted(frames)
+    assert omissions == [omitted, Omissions()]
     assert np.linalg.norm(volumes[0] - usual[0]) < usual[1]
 
 
@@ -82,7 +82,7 @@ def test_a_flaw_does_not_spread_when_the_frame_is_resampled(optics, record):
     frame[70, 20], frame[:, -15:] = 60_000, 0
     flawed = screen(frame, calibration)
     kept = flawed.weights > 0
-    assert flawed.tally == Tally(missing=15 * len(frame), defects=1)
+    assert flawed.omitted == Omissions(missing=15 * len(frame), defects=1)
     assert kept.mean() > 0.75
     assert np.abs(flawed.counts - usual.counts)[kept].max() < 0.03 * usual.counts.max()
 
@@ -90,7 +90,7 @@ def test_a_flaw_does_not_spread_when_the_frame_is_resampled(optics, record):
 def test_padding_is_told_from_the_zeros_of_a_photon_counter(calibration, project, rng):
     frame = rng.poisson(project(np.full(project.volume_shape, 8)) * 0.6)
     assert (frame == 0).any()
-    assert screen(frame, calibration).tally == Tally()
+    assert screen(frame, calibration).omitted == Omissions()
     frame[:, :21] = 0
     assert not screen(frame, calibration).weights[:, :21].any()
 
@@ -104,22 +104,22 @@ def test_points_and_specimens_are_left_alone(calibration, project, optics, voxel
     for light in np.maximum(project(np.stack(volumes)), 0):
         light *= peak / light.max()
         for frame in (100 + light, np.round(rng.poisson(light) + rng.normal(100, 2, light.shape))):
-            assert screen(frame, calibration).tally == Tally()
+            assert screen(frame, calibration).omitted == Omissions()
 
 
 def test_single_photons_at_a_high_gain_are_no_defects(calibration, project, ball, rng):
     light = np.maximum(project(ball(0, 20, 20) + ball(4, 36, 40)), 0)
     frame = 50 * rng.poisson(5 * light / light.max() + 0.002) + rng.normal(100, 3, light.shape)
-    assert screen(frame, calibration).tally == Tally()
+    assert screen(frame, calibration).omitted == Omissions()
     frame[90, 100] = 5000
-    assert screen(frame, calibration).tally == Tally(defects=1)
+    assert screen(frame, calibration).omitted == Omissions(defects=1)
 
 
 @pytest.mark.parametrize("name", ["guv", "guv_simulated", "worm"])
 def test_sample_frames_are_all_data(data, name):
     folder = data / "lightfield" / name
     frame = tifffile.imread(next(folder.glob("lightfield*.tif")))
-    assert screen(frame, calibrate(Optics.load(folder / "optics.yaml"), frame)).tally == Tally()
+    assert screen(frame, calibrate(Optics.load(folder / "optics.yaml"), frame)).omitted == Omissions()
 
 
 def test_warm_pixels_show_in_a_long_series_or_a_dark_one_and_are_stored(optics, record, tmp_path):

@@ -12,7 +12,7 @@ from time import monotonic
 import watchfiles
 
 from piddpm_runtime.batch.inputs import LeftOut, images_below
-from piddpm_runtime.batch.request import is_store
+from piddpm_runtime.batch.outputs.names import is_store
 from piddpm_runtime.batch.watching.writers import State, state_of
 from piddpm_runtime.io.readers import is_image
 

@@ -6,8 +6,9 @@ from itertools import count
 from pathlib import Path
 
 from piddpm_runtime.batch.fingerprints import Fingerprint
-from piddpm_runtime.batch.records import Record, companions, record_of
-from piddpm_runtime.batch.request import Request, layer_path, report_path
+from piddpm_runtime.batch.outputs.names import layer_path, report_path
+from piddpm_runtime.batch.outputs.records import Record, companions, record_of
+from piddpm_runtime.batch.request import Request
 from piddpm_runtime.batch.restoring import Outcome, files_of, kept_result
 from piddpm_runtime.batch.watching.growth import Contents
 from piddpm_runtime.errors import InputError

@@ -8,16 +8,11 @@ from pathlib import Path
 from threading import Event
 from time import monotonic
 
-from piddpm_runtime.batch.inputs import refuse_same_folder
+from piddpm_runtime.batch.inputs import one_of_each_set, refuse_same_folder
+from piddpm_runtime.batch.outputs.names import names_a_file
 from piddpm_runtime.batch.request import Request
 from piddpm_runtime.batch.restoring import Outcome
-from piddpm_runtime.batch.running import (
-    SMALL_FILE_BYTES,
-    attempt,
-    names_a_file,
-    one_of_each_set,
-    side_by_side,
-)
+from piddpm_runtime.batch.running import SMALL_FILE_BYTES, attempt, side_by_side
 from piddpm_runtime.batch.watching.arrivals import Arrivals
 from piddpm_runtime.batch.watching.results import Origin, finished, make_way, result_for
 from piddpm_runtime.batch.watching.writers import State, digest, ends_blank, open_for_writing, state_of

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime.batch.request import layer_path
+from piddpm_runtime.batch.outputs.names import layer_path
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.integrations.micromanager.backlog import Shot
 from piddpm_runtime.io.scene import Scene

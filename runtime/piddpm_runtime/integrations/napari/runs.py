@@ -11,7 +11,7 @@ import numpy as np
 from piddpm_runtime.arrays import Region
 from piddpm_runtime.batch.preparing import prepare
 from piddpm_runtime.batch.request import Request
-from piddpm_runtime.batch.restoring import notes_on, restore_scene
+from piddpm_runtime.batch.scenes import notes_on, restore_scene
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.axes import labelled
 from piddpm_runtime.io.scene import Scene

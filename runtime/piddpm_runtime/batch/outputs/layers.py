@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime.batch.quantising import Scaling, Span
-from piddpm_runtime.batch.request import is_store, layer_path
+from piddpm_runtime.batch.outputs.formats import Chunks, create_result, create_scratch
+from piddpm_runtime.batch.outputs.names import is_store, layer_path
+from piddpm_runtime.batch.outputs.quantising import Scaling, Span
 from piddpm_runtime.io.axes import frame_indices
 from piddpm_runtime.io.scene import Scene
 from piddpm_runtime.io.writers import ome_tiff
@@ -21,7 +22,7 @@ from piddpm_runtime.parallel import in_order
 
 BAND_PIXELS = 2**21  # Of a TIFF, converted at a time.
 
-Arrays = dict[str, list[Any]]  # For each layer, one for each scene.
+LayerArrays = dict[str, list[Any]]  # For each layer, one for each scene.
 ChannelKey = tuple[int, str | None]  # A channel's place and name. Scenes that share both share its scaling.
 
 
@@ -39,7 +40,7 @@ class ResultFiles:
 
     result: Path
     describe: ome_tiff.Finished
-    chunks: Sequence[Sequence[int]]
+    chunks: Chunks
     job: str
     options: Options
 
@@ -49,13 +50,13 @@ class ResultFiles:
         return self.describe()
 
     @contextmanager
-    def as_float32(self) -> Iterator[Arrays]:
+    def as_float32(self) -> Iterator[LayerArrays]:
         """Yield arrays to fill. The files appear only if the block succeeds, and the result itself last."""
         with ExitStack() as files:
             yield {layer: files.enter_context(self._create(layer)) for layer in self.options.layers}
 
     @contextmanager
-    def as_uint16(self, notes: list[str]) -> Iterator[Arrays]:
+    def as_uint16(self, notes: list[str]) -> Iterator[LayerArrays]:
         """As `as_float32`. A scale can be chosen only once every count is known, so the counts wait on the disk.
 
         The result and its draws share each channel's scaling. Other layers stay float32, in counts.
@@ -72,7 +73,7 @@ class ResultFiles:
             channel = f"{key[1] or f'channel {key[0]}'}: " if len(spans) > 1 else ""
             notes += [channel + note for note in scalings[key].notes(span)]
 
-    def _spans(self, counts: Arrays) -> dict[ChannelKey, Span]:
+    def _spans(self, counts: LayerArrays) -> dict[ChannelKey, Span]:
         def measure(number: int, key: ChannelKey, block: tuple) -> tuple[ChannelKey, Span]:
             return key, reduce(or_, (Span.of(counts[layer][number][block]) for layer in self.options.objects))
 
@@ -112,20 +113,13 @@ class ResultFiles:
         def finished() -> list[Scene]:
             return [_described(blank, layer, scalings) for blank in self.describe()]
 
-        path = layer_path(self.result, layer)
-        if not is_store(path):
-            return ome_tiff.create(path, finished(), finished)
-        from piddpm_runtime.io.writers import ome_zarr
-
-        return ome_zarr.create(path, finished(), self.chunks, self.job, self.options.cores, finished)
+        return create_result(
+            layer_path(self.result, layer), finished(), self.chunks, self.job, self.options.cores, finished
+        )
 
     def _scratch(self, layer: str) -> AbstractContextManager[list[Any]]:
         path, scenes = layer_path(self.result, layer), [_described(blank, layer, None) for blank in self.blanks]
-        if not is_store(path):
-            return ome_tiff.scratch(path, scenes)
-        from piddpm_runtime.io.writers import ome_zarr
-
-        return ome_zarr.scratch(path, scenes, self.chunks, self.job)
+        return create_scratch(path, scenes, self.chunks, self.job)
 
 
 def _channel_keys(scene: Scene) -> list[ChannelKey]:

@@ -1,11 +1,12 @@
 """What the files in an output folder say about how they were made."""
 
 import re
+from collections.abc import Sequence
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
-from piddpm_runtime.batch.request import TIFF_SUFFIXES, layer_path, report_path
+from piddpm_runtime.batch.outputs.names import TIFF_SUFFIXES, layer_path, report_path
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.files import image_name
 from piddpm_runtime.io.readers import open_image
@@ -31,6 +32,7 @@ def record_of(path: Path) -> Record:
 
 
 def is_made_by(path: Path, fingerprint: str) -> bool:
+    """Whether a file records this fingerprint."""
     return record_of(path).get("fingerprint") == fingerprint
 
 
@@ -47,6 +49,12 @@ def companions(result: Path) -> dict[Path, Record]:
     if records["report"] and not _is_anothers_report(result, records["report"]["fingerprint"]):
         found[report_path(result)] = records["report"]
     return found
+
+
+def orphans_of(result: Path, fingerprint: str, written: Sequence[Path]) -> list[Path]:
+    """What would be left beside a new result and the files `written` with it, though it describes another."""
+    beside = companions(result).items()
+    return [path for path, old in beside if old.get("fingerprint") != fingerprint and path not in written]
 
 
 def _is_anothers_report(result: Path, fingerprint: str) -> bool:

@@ -23,6 +23,7 @@ class Span:
 
     @classmethod
     def of(cls, counts: np.ndarray) -> "Span":
+        """Counts that are not finite are the missing ones."""
         known = np.isfinite(counts)
         low, high = counts.min(initial=inf, where=known), counts.max(initial=-inf, where=known)
         return cls(float(low), float(high), not known.all())
@@ -46,8 +47,8 @@ class Scaling:
         >>> Scaling.fitting(Span(-0.4, 65535.4)), Scaling.fitting(Span(-7.5, 131000))
         (Scaling(scale=1, offset=0, missing=None), Scaling(scale=2.0, offset=-8, missing=None))
         """
-        missing = 0 if span.missing else None
-        if span.low > span.high or (round(span.low) >= span.missing and round(span.high) <= TOP):
+        missing, least = (0, 1) if span.missing else (None, 0)
+        if span.low > span.high or (round(span.low) >= least and round(span.high) <= TOP):
             return cls(missing=missing)
         offset = floor(span.low) if round(span.low) < 0 else 0
         if span.missing:  # The lowest count must stay a whole level above 0, however coarse the levels are.
@@ -56,16 +57,20 @@ class Scaling:
         return cls(scale, offset, missing)
 
     def stored(self, counts: np.ndarray) -> np.ndarray:
+        """The uint16 values for these counts."""
         levels = np.rint((counts.astype(float) - self.offset) / self.scale)
         return np.where(np.isfinite(levels), levels, 0).astype(np.uint16)
 
     def counts(self, stored: np.ndarray) -> np.ndarray:
+        """The counts that stored values stand for."""
         return np.where(stored == self.missing, np.nan, stored * float(self.scale) + self.offset)
 
     def record(self) -> dict[str, Any]:
+        """What is added to a channel's record."""
         return {"uint16": asdict(self)}
 
     def notes(self, span: Span) -> list[str]:
+        """What the user should know of how this span is stored."""
         notes = []
         if (self.scale, self.offset) != (1, 0):
             shift = f" - {-self.offset}" if self.offset else ""

@@ -19,7 +19,7 @@ FEWEST_STEADY = 3  # Frames that tell a pixel that always reads high from a cosm
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class FrameMeans:
     """Images with NaN where no frame holds a measurement. If every frame is blank, they have the frames' value.
 
     Attributes:
@@ -82,6 +82,7 @@ class _Mean:
         self.frames, self.total, self.weight = 0, np.zeros(()), np.zeros(())
 
     def add(self, frame: np.ndarray, gaps: np.ndarray, weight: float) -> None:
+        """Add a frame, but for its `gaps`."""
         if not weight:
             return
         weights = np.array(weight, float)
@@ -93,6 +94,7 @@ class _Mean:
         self.frames, self.weight = self.frames + 1, self.weight + weights
 
     def image(self) -> np.ndarray:
+        """The mean so far, with NaN where nothing was measured."""
         return _ratio(self.total, self.weight)
 
 
