@@ -25,6 +25,7 @@ from timing import COMMAND
 from piddpm_runtime.evaluation import psnr
 from piddpm_runtime.lightfield import (
     Calibration,
+    Dictionary,
     Optics,
     Projector,
     Reconstructor,
@@ -36,9 +37,13 @@ from piddpm_runtime.lightfield import (
     traces,
     train,
 )
+from piddpm_runtime.lightfield.dilfm import DiLFM
+from piddpm_runtime.lightfield.estimate import first_estimate
 from piddpm_runtime.lightfield.grid import aligned_grid
+from piddpm_runtime.lightfield.screening import screen
 from piddpm_runtime.methods.classical import richardson_lucy
 from piddpm_runtime.physics.base import Operator
+from piddpm_runtime.physics.light_field import cropped
 from piddpm_runtime.specimens.volumes import volume
 
 OPTICS, VOXELS = Optics(60, 1.2, 1.35, 593, 100, 2500, 100 / 15), Voxels(-15, 15, 1.5)
@@ -87,7 +92,16 @@ def best_rl(frame: np.ndarray, project: Operator, truth: np.ndarray, crop: Calla
 
 def best_rl_with_margin(frame: np.ndarray, ours: Reconstructor, truth: np.ndarray) -> np.ndarray:
     """As the command runs it: like DiLFM, it is not told that nothing lies outside the field."""
-    return best_rl(ours.prepared(frame), ours.operator, truth, ours.cropped)
+    (counts,), physics = ours.counts_and_physics([screen(frame, ours.calibration)])
+    return best_rl(counts, physics.projection, truth, partial(cropped, per_lenslet=ours.voxels.per_lenslet))
+
+
+def dilfm_stages(frame: np.ndarray, ours: Reconstructor, dictionaries: list[Dictionary]) -> list[np.ndarray]:
+    """The first estimate, and what each dictionary makes of it."""
+    counts, physics = ours.counts_and_physics([screen(frame, ours.calibration)])
+    first = first_estimate(counts, physics.projection, ours.iterations)
+    stages = [first, *(DiLFM(each).refined(first, counts, physics.projection) for each in dictionaries)]
+    return [cropped(stage[0], ours.voxels.per_lenslet) for stage in stages]
 
 
 def anti_aliased(frame: np.ndarray, project: Projector, smooth: Callable) -> Iterator[np.ndarray]:
@@ -134,16 +148,17 @@ def simulated() -> None:
     for make in (objects.beads, objects.nuclei):
         for psnr_db in NOISE_DB:
             truths, frames = exposed(partial(in_focus, make), 4, psnr_db, project)
-            for truth, frame, first, short in zip(truths, frames, ours.estimates(frames), brief(frames), strict=True):
+            for truth, frame, short in zip(truths, frames, brief(frames), strict=True):
+                first, without_noise, usual = dilfm_stages(frame, ours, [clean, ours.dictionary])
                 results = {
                     "Empty volume": np.zeros_like(truth),
                     RL: best_rl_with_margin(frame, ours, truth),
                     "The same, told that nothing lies outside": best_rl(frame, project, truth),
                     "Anti-aliased RL at its best": best_of(anti_aliased(frame, project, smooth), truth),
                     "Dictionaries on 3 iterations": short,
-                    "First estimate alone": ours.cropped(first),
-                    "DiLFM, trained without noise": ours.cropped(ours.refined(frame[None], first[None], clean)[0]),
-                    "DiLFM": ours.cropped(ours.refined(frame[None], first[None], ours.dictionary)[0]),
+                    "First estimate alone": first,
+                    "DiLFM, trained without noise": without_noise,
+                    "DiLFM": usual,
                 }
                 for name, result in results.items():
                     found = scores(result, truth)

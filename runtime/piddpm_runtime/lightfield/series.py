@@ -72,6 +72,7 @@ class _Series:
         self._tile = Tile(region, region)
 
     def finished(self) -> dict[int, Omissions]:
+        """What was left out of each frame whose volume an earlier run stored."""
         found = {}
         for number, frame in enumerate(self._frames):
             if not frame.remaining([self._tile]):
@@ -80,9 +81,11 @@ class _Series:
         return found
 
     def read(self, number: int) -> np.ndarray:
+        """A stored volume. One of a single depth has no Z axis."""
         return self._frames[number].sinks["image"][self._tile.core]
 
     def store(self, number: int, volume: np.ndarray, omitted: Omissions) -> None:
+        """The note is written first, so that every finished volume has one."""
         frame = self._frames[number]
         for ledger in frame.ledgers:
             ledger.write_text(json.dumps(asdict(omitted)))

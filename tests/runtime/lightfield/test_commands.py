@@ -1,15 +1,18 @@
 import csv
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from scipy import ndimage
 
+from piddpm_runtime.batch.outputs.resuming import job_name
 from piddpm_runtime.io.axes import whole
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Channel, Scene
 from piddpm_runtime.io.writers import ome_tiff
-from piddpm_runtime.lightfield import Dictionary, Reconstructor, examples, series, training
+from piddpm_runtime.lightfield import Dictionary, Reconstructor, examples
 
 QUICK = ["--method=richardson-lucy", "--iterations=6", "--threads=1"]
 
@@ -51,7 +54,8 @@ def test_from_frames_to_traces(piddpm, command, frames, calibration, voxels, tmp
     (cell,), rows = table(tmp_path / "summary" / "cells.csv"), table(tmp_path / "summary" / "traces.csv")
     assert [float(cell[key]) for key in ("z_um", "y_um", "x_um")] == pytest.approx([10, 17.5, 35], abs=1)
     assert max(rows, key=lambda row: float(row["cell_1"]))["time_s"] == "3.5"
-    assert read(tmp_path / "summary" / "std.ome.tif")[1].shape == volumes.shape[1:]
+    std = read(tmp_path / "summary" / "std.ome.tif")[1]
+    assert np.unravel_index(std.argmax(), volumes.shape[1:]) == pytest.approx((3, 20, 40), abs=2)
 
 
 def test_a_folder_is_read_in_the_order_of_its_numbers_with_a_stored_calibration(piddpm, command, frames, tmp_path):
@@ -94,6 +98,8 @@ def test_a_folder_that_is_not_one_whole_series_is_questioned(piddpm, refused, co
     tifffile.imwrite(tmp_path / "run" / "white.tif", frames[0])
     assert "white.tif" in piddpm(*command).out
     assert "among the frames" in refused(*command, "--white=run/white.tif")
+    assert "inside an input" in refused(*command, "-o", "run/out.tif")
+    assert "inside an input" in refused("lightfield", "calibrate", *command[2:5], "-o", "run/camera.npz")
 
 
 def test_a_training_series_gives_its_best_stack_without_padding_or_hot_pixels(optics, voxels, ball, tmp_path, rng):
@@ -109,8 +115,7 @@ def test_a_training_series_gives_its_best_stack_without_padding_or_hot_pixels(op
     np.testing.assert_allclose(loaded(flawed), loaded(np.stack([stack, stack])), atol=10)
 
 
-def test_the_first_run_trains_and_the_next_uses_the_cache(piddpm, command, tmp_path, monkeypatch):
-    monkeypatch.setitem(training.train.__kwdefaults__, "examples", 2)
+def test_the_first_run_trains_and_the_next_uses_the_cache(piddpm, command, tmp_path):
     runs = [piddpm(*command, "--depths=0:0:10", "--iterations=2", "-o", name) for name in ("a.tif", "b.tif")]
     assert ["Training" in run.out for run in runs] == [True, False]
     np.testing.assert_array_equal(read(tmp_path / "a.tif")[1], read(tmp_path / "b.tif")[1])
@@ -128,35 +133,50 @@ def test_training_on_the_users_stacks(piddpm, refused, command, ball, tmp_path):
 
 
 @pytest.fixture
-def done(monkeypatch):
-    """How many frames each batch had. The second batch is interrupted."""
-    done, call = [], Reconstructor.counted
+def disk(monkeypatch):
+    """Counts the planes that are written to stores. Ctrl-C comes with the one whose number is `stop_at`."""
+    disk, write = SimpleNamespace(planes=0, stop_at=None), zarr.Array.__setitem__
 
-    def interrupted_once(self, frames):
-        done.append(len(frames))
-        if len(done) == 2:
+    def counted(array, key, plane):
+        disk.planes += 1
+        if disk.planes == disk.stop_at:
+            disk.planes, disk.stop_at = 0, None
             raise KeyboardInterrupt
-        return call(self, frames)
+        write(array, key, plane)
 
-    monkeypatch.setattr(Reconstructor, "counted", interrupted_once)
-    return done
-
-
-def test_a_store_that_another_revision_began_is_begun_again(piddpm, command, done, monkeypatch):
-    assert piddpm(*command, *QUICK, "-o", "out.zarr").status == 130
-    monkeypatch.setattr(series, "REVISION", series.REVISION + 1)
-    assert piddpm(*command, *QUICK, "-o", "out.zarr").status == 0
-    assert sum(done[2:]) == 11
+    monkeypatch.setattr(zarr.Array, "__setitem__", counted)
+    return disk
 
 
-def test_an_interrupted_store_goes_on_from_where_it_stopped(piddpm, command, frames, done, tmp_path):
+@pytest.mark.parametrize("change", ["--iterations=5", "--offset=90", "frames"])
+def test_a_store_that_another_job_began_is_begun_again(piddpm, command, frames, disk, tmp_path, change):
+    command, disk.stop_at = [*command, *QUICK, "--offset=100", "-o", "out.zarr"], 23
+    assert piddpm(*command).status == 130
+    if change == "frames":
+        tifffile.imwrite(tmp_path / "frames µ.tif", frames[::-1])
+    else:
+        command.append(change)
+    assert piddpm(*command).status == 0
+    assert disk.planes == 11 * 5
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_another_revision_of_the_algorithm_is_another_job(piddpm, command, tmp_path):
+    assert piddpm(*command, *QUICK, "-o", "out.tif").status == 0
+    record = read(tmp_path / "out.tif")[0].record
+    assert job_name(record) == job_name(dict(record)) != job_name(record | {"revision": record["revision"] + 1})
+
+
+@pytest.mark.parametrize(("depths", "slices"), [("-20:20:10", 5), ("0:0:10", 1)])
+def test_an_interrupted_store_goes_on_from_where_it_stopped(piddpm, command, frames, disk, tmp_path, depths, slices):
     frames[[1, 9]] = 0
     tifffile.imwrite(tmp_path / "frames µ.tif", frames)
-    assert piddpm(*command, *QUICK, "-o", "out.zarr").status == 130
+    command, disk.stop_at = [*command, *QUICK, f"--depths={depths}"], 9 * slices  # The ninth volume's last plane.
+    assert piddpm(*command, "-o", "out.zarr").status == 130
     assert not (tmp_path / "out.zarr").exists()
-    assert "2 frame(s) are blank" in piddpm(*command, *QUICK, "-o", "out.zarr").out
-    assert sum(done[2:]) == 11 - done[0]
-    assert piddpm(*command, *QUICK, "-o", "whole.tif").status == 0
+    assert "2 frame(s) are blank" in piddpm(*command, "-o", "out.zarr").out
+    assert disk.planes == 3 * slices
+    assert piddpm(*command, "-o", "whole.tif").status == 0
     np.testing.assert_array_equal(read(tmp_path / "out.zarr")[1], read(tmp_path / "whole.tif")[1])
     assert (tmp_path / "out.depth.png").read_bytes() == (tmp_path / "whole.depth.png").read_bytes()
 
@@ -188,7 +208,7 @@ def test_a_cluster_gives_the_same_volumes(piddpm, command, frames, dictionary, t
         (["--offset=nan"], "offset"),
         (["--voxels-per-lenslet=1"], "2 to 17"),
         (["-o", "small.tif"], "already exists"),
-        (["-o", "frames µ.tif", "--overwrite"], "is an input"),
+        (["-o", "frames µ.tif", "--overwrite"], "replace an input"),
         (["-o", "out.png"], "must end in"),
         (["-o", "small.tif/out.tif"], "not a folder"),
     ],

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from piddpm_runtime import InputError
-from piddpm_runtime.lightfield import Optics, Projector, Voxels, projector, psf
-from piddpm_runtime.lightfield.psf import all_views, distinct_kernels, white_lenslet
+from piddpm_runtime.lightfield import Optics, Projector, Voxels, projector
+from piddpm_runtime.lightfield.psf import distinct_kernels, white_lenslet
+from piddpm_runtime.physics.projector import all_views, largest_core
 
 
 def point_image(optics, depth_um, per_lenslet, voxel):
@@ -18,11 +19,16 @@ def point_image(optics, depth_um, per_lenslet, voxel):
     return kernels[:, :, voxel[0] :: per_lenslet, voxel[1] :: per_lenslet][:, :, ::-1, ::-1].transpose(2, 0, 3, 1)
 
 
-@given(st.integers(4, 7), st.integers(2, 5), st.tuples(st.integers(1, 14), st.integers(1, 14)), st.booleans())
-def test_the_projector_is_the_sum_over_voxels_and_has_an_exact_adjoint(optics, views, fine, lenslets, tiled):
+@given(
+    st.integers(4, 7),
+    st.integers(2, 5),
+    st.tuples(st.integers(1, 14), st.integers(1, 14)),
+    st.sampled_from([None, 1, 4]),
+)
+def test_the_projector_is_the_sum_over_voxels_and_has_an_exact_adjoint(optics, views, fine, lenslets, core):
     optics, rng = replace(optics, camera_pixel_um=70 / views), np.random.default_rng(0)
     kernels = [distinct_kernels(optics, depth, 0, fine) for depth in (-6, 0)]
-    project = Projector(kernels, views, fine, lenslets, **({"budget": 1} if tiled else {}))
+    project = Projector(kernels, views, fine, lenslets, core=core)
     volumes, frames = rng.standard_normal((2, *project.volume_shape)), rng.standard_normal((2, *project.frame_shape))
 
     direct = 0
@@ -87,16 +93,29 @@ def test_the_psf_is_pyolafs(monkeypatch):
 
 
 def test_the_psf_is_cached_by_its_parameters_and_survives_damage(optics, tmp_path, monkeypatch):
+    def frame(optics):
+        project = projector(optics, Voxels(0, 0, 5), (6, 6))
+        return project(np.eye(24)[None])
+
     monkeypatch.setenv("PIDDPM_CACHE", str(tmp_path))
-    voxels, computed = Voxels(0, 0, 5), []
-    monkeypatch.setattr(psf, "distinct_kernels", lambda *values: computed.append(values) or distinct_kernels(*values))
-    first, again = (psf.cached_kernels(optics, voxels) for _ in range(2))
-    assert len(computed) == 1
+    first = frame(optics)
     (file,) = tmp_path.rglob("*.npz")
+    with np.load(file) as stored:
+        doubled = dict(stored) | {"0": 2 * stored["0"]}
+    np.savez(file, **doubled)
+    np.testing.assert_array_equal(frame(optics), 2 * first)  # So it came from the file.
+    other = frame(replace(optics, emission_nm=500))
+    assert other.sum() == pytest.approx(first.sum(), rel=0.05)
+    assert not np.allclose(other, first)
     file.write_bytes(file.read_bytes()[:300])
-    for kernels in (again, psf.cached_kernels(optics, voxels)):
-        np.testing.assert_array_equal(kernels, first)
-    assert not np.allclose(psf.cached_kernels(replace(optics, emission_nm=500), voxels), first)
+    np.testing.assert_array_equal(frame(optics), first)
+
+
+def test_only_a_frame_whose_matrices_pass_a_gigabyte_is_tiled():
+    entries, reach = 21 * (15 * 4) ** 2, 20  # Of 4 bytes, for each of (period / 2 + 1)² frequencies.
+    assert largest_core((90, 90), reach, entries) == 90
+    # Three tiles a side would take 1.52 GB with their overlap, and four take 1.02 GB, which is under 2³⁰ bytes.
+    assert 300 / 4 <= largest_core((300, 300), reach, entries) < 300 / 3
 
 
 @pytest.mark.parametrize(("voxels", "cause"), [(Voxels(0, 900, 100), "spreads"), (Voxels(-400, 400, 4, 17), "GB")])

@@ -8,7 +8,10 @@ import tifffile
 
 from piddpm_runtime.evaluation import psnr
 from piddpm_runtime.lightfield import Optics, Reconstructor, Voxels, calibrate, objects, projector
+from piddpm_runtime.lightfield.estimate import first_estimate
+from piddpm_runtime.lightfield.screening import screen
 from piddpm_runtime.methods.classical import richardson_lucy
+from piddpm_runtime.physics.light_field import cropped
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +26,8 @@ def test_dilfm_beats_its_first_estimate_and_the_best_richardson_lucy(dilfm, proj
         truth = 3000 * objects.beads(project.volume_shape, voxels.aspect(optics), rng)
         frame = objects.noisy(np.maximum(project(truth), 0), 20, rng)
         best = max(psnr(each, truth) for each in islice(richardson_lucy(frame, project), 60))
-        first = psnr(dilfm.cropped(dilfm.estimates(100 + frame[None]))[0], truth)
+        counts, physics = dilfm.counts_and_physics([screen(100 + frame, dilfm.calibration)])
+        first = psnr(cropped(first_estimate(counts, physics.projection, 16)[0], voxels.per_lenslet), truth)
         gains.append(psnr(dilfm(100 + frame), truth) - np.array([best, first]))
     assert (np.mean(gains, axis=0) > [2, 0.1]).all()
 
