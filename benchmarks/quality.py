@@ -12,7 +12,6 @@ from piddpm_runtime.evaluation import psnr, score
 from piddpm_runtime.options import PRESETS
 from piddpm_runtime.physics.binning import binned
 from piddpm_runtime.physics.blur import Blur
-from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.specimens import specimen
 from piddpm_runtime.trust.resolution import FREQUENCIES, ring_products
 
@@ -51,8 +50,8 @@ def upscale() -> None:
         rng = np.random.default_rng((77, seed))
         scope = Microscope(1.2, 520, rng.uniform(0.13, 0.22))  # 1.2 to 2 times Nyquist's pixel.
         truth = [200, 2000][seed % 2] * (specimen(256, rng) + 0.03)
-        image = expose(
-            Camera(offset=0), binned(Blur(psf(replace(scope, pixel_um=scope.pixel_um / 2)), truth.shape)(truth)), rng
+        image = Camera(offset=0).expose(
+            binned(Blur(psf(replace(scope, pixel_um=scope.pixel_um / 2)), truth.shape)(truth)), rng
         )
         rows.append([psnr(x, truth) for x in (interpolate(restore(image, scope), 2), restore(image, scope, upscale=2))])
     print_row("24 undersampled simulations", *np.mean(rows, axis=0))

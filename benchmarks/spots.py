@@ -28,7 +28,7 @@ def grid(rng: np.random.Generator) -> np.ndarray:
 
 
 def expose(places: np.ndarray, photons: np.ndarray | float, rng: np.random.Generator) -> np.ndarray:
-    return expose(Camera(), Blur(psf(SCOPE), (SIZE, SIZE))(splat(SIZE, places, photons, 0.4)) + BACKGROUND, rng)
+    return Camera().expose(Blur(psf(SCOPE), (SIZE, SIZE))(splat(SIZE, places, photons, 0.4)) + BACKGROUND, rng)
 
 
 def detection() -> None:

@@ -20,7 +20,6 @@ from piddpm_runtime.optics.kernels import stack_psf
 from piddpm_runtime.options import PRESETS
 from piddpm_runtime.physics.base import Operator
 from piddpm_runtime.physics.blur import Blur
-from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.physics.stack_blur import StackBlur, ring_transfer
 from piddpm_runtime.specimens import specimen, unit_peak
 from piddpm_runtime.specimens.volumes import volume
@@ -106,7 +105,7 @@ def _case(
     rng: np.random.Generator,
     fit: bool = False,
 ) -> Case:
-    image = expose(CAMERA, blur(photons.astype(np.float32)), rng).round()
+    image = CAMERA.expose(blur(photons.astype(np.float32)), rng).round()
     case, best = Case(name, group, image, CAMERA.counts(photons), scope, fit), -np.inf
     for iterate, most in ((richardson_lucy, 12), (accelerated_richardson_lucy, 300)):
         worse = 0

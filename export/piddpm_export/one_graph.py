@@ -70,7 +70,7 @@ def one_graph(options: Options, built_in: BuiltIn) -> onnx.ModelProto:
     if (passes := len(tiles) * method.sampling.steps * method.sampling.samples) > MOST_PASSES:
         raise InputError(
             f"Tiles x steps x samples is {passes}, and one graph holds at most {MOST_PASSES}. "
-            "Give fewer --steps or --samples" + ", or leave out --shape" * (len(tiles) > 1) + "."
+            f"Give fewer --steps or --samples{', or leave out --shape' if len(tiles) > 1 else ''}."
         )
 
     def restore(tile: Tile) -> Layers:

@@ -18,7 +18,6 @@ from piddpm_runtime.models.session import Model, load_model
 from piddpm_runtime.optics.kernels import PsfSource, kernel_for
 from piddpm_runtime.options import Options
 from piddpm_runtime.physics.blur import Blur
-from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.specimens import specimen
 
 TOLERANCE = 1e-3  # Of the result's range.
@@ -72,7 +71,7 @@ def simulated_frame(optics: PsfSource, shape: tuple[int, int], photons: float, k
     rng = np.random.default_rng(0)
     light = np.pad(specimen(128, rng, "filaments"), [(0, n) for n in shape], "symmetric")[: shape[0], : shape[1]]
     blurred = Blur(kernel_for(optics), shape)(light.astype(np.float32))
-    return expose(Camera(**known), photons * (blurred + 0.02), rng)
+    return Camera(**known).expose(photons * (blurred + 0.02), rng)
 
 
 def _network(source: str | Path, scratch: Path) -> str | Path:

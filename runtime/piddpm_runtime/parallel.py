@@ -45,6 +45,7 @@ one_blas_thread = _OneBlasThread()
 
 
 def usable_cores() -> int:
+    """Those that this process may run on."""
     return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
 
@@ -67,4 +68,5 @@ def in_order(tasks: Iterable[Callable[[], Result]], workers: int) -> Iterator[Re
 
 
 def for_each(action: Callable[[Item], object], items: Sequence[Item], workers: int) -> None:
+    """Do the action to every item, on so many threads."""
     deque(in_order((partial(action, item) for item in items), min(workers, len(items))), maxlen=0)

@@ -7,6 +7,7 @@ GAP = 4
 
 
 def grey(plane: np.ndarray, low: float, high: float) -> Image.Image:
+    """An 8-bit picture, from black at `low` to white at `high`."""
     return Image.fromarray((np.clip((plane - low) / ((high - low) or 1), 0, 1) * 255).round().astype(np.uint8))
 
 

@@ -1,6 +1,6 @@
 """The one planner. Files, arrays and the plug-ins all come here, so they get the same result, notes and record."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,7 @@ class PlannedChannel:
         found: dict[str, Any] = {}
         if problem := self.problem:
             survey = problem.survey
-            found = {"noise": asdict(survey.noise), "settings": self.settings}
+            found = {"noise": problem.plan.physics.noise.record(), "settings": self.settings}
             found["pixels"] = {
                 "missing": int(survey.sweep.missing),
                 "saturated": int(survey.sweep.saturated),

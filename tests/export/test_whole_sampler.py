@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 import tifffile
 
-from piddpm_export import export_whole_sampler, whole_sampler
+from piddpm_export import export_whole_sampler
 from piddpm_runtime import InputError, Microscope, Restorer, psf, restore, simulate
 from piddpm_runtime.models.spec import ModelSpec
 from piddpm_runtime.specimens import specimen
@@ -61,7 +61,7 @@ def session(file):
 def assert_matches(file, restorer, image):
     """Runs the file as another language would."""
     expected, names = restorer.run(image), [item.name for item in session(file).get_outputs()]
-    assert names == restorer.options.layers
+    assert tuple(names) == restorer.options.layers
     found = session(file).run(names, {"frame": image.astype(np.float32)[None, None]})
     for name, layer in zip(names, found, strict=True):
         tolerance = 1e-3 * (np.nanmax(expected.image) - np.nanmin(expected.image) or 1e-3)
@@ -154,7 +154,9 @@ def test_a_checkpoint_that_predicts_noise_is_exported(piddpm, optics_flags):
     done = piddpm("export", "noise.ckpt", "-o", "whole.onnx", "--whole-sampler", "--steps", 4, *optics_flags)
     assert "It matches Restorer" in done.out
     assert [item.name for item in session(Path("whole.onnx").absolute()).get_outputs()] == ["image"]
-    assert np.isfinite(restore(frame(), model="whole.onnx")).all()
+    piddpm("export", "noise.ckpt", "-o", "network.onnx")
+    expected = restore(frame(), SCOPE, model="network.onnx", steps=4)
+    np.testing.assert_allclose(restore(frame(), model="whole.onnx"), expected, atol=1e-3 * np.ptp(expected))
 
 
 @pytest.mark.parametrize("kind", ["plain", "2x", "camera", "draws", "lopsided"])
@@ -237,10 +239,12 @@ def test_missing_optics_are_named(refused):
 
 
 def test_a_graph_that_differs_from_the_restorer_is_not_written(refused, optics_flags, monkeypatch):
-    record = whole_sampler.one_graph
-    monkeypatch.setattr(
-        whole_sampler, "one_graph", lambda options, built_in: record(options, replace(built_in, optics=LOPSIDED))
-    )
+    run = onnxruntime.InferenceSession.run
+
+    def miscalculating(self, outputs, inputs):
+        return [layer * (1.01 if "frame" in inputs else 1) for layer in run(self, outputs, inputs)]
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", miscalculating)
     assert "differs from Restorer" in refused("export", "standard", "-o", "a/b.onnx", "--whole-sampler", *optics_flags)
 
 

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from piddpm_runtime import Camera, Microscope, Restorer, restore, simulate
-from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.specimens import specimen
 from piddpm_runtime.specimens.volumes import volume
 
@@ -102,6 +101,6 @@ def test_a_hot_pixel_is_told_from_the_spots_of_an_undersampled_camera(rng):
 @pytest.mark.parametrize(("photons", "read_noise"), [(0.003, 0), (0.05, 0), (1, 0), (0.5, 0.5), (5, 1.5), (500, 1.5)])
 def test_noise_is_no_defect(photons, read_noise, rng):
     light = photons * (0.3 + specimen(256, rng, "haze"))
-    series = np.stack([expose(Camera(2, 100, read_noise), light, rng).round() for _ in range(4)] * 2)
+    series = np.stack([Camera(2, 100, read_noise).expose(light, rng).round() for _ in range(4)] * 2)
     pixels = run(series, PLANE, method="wiener")[1]
     assert not any(pixels.values())

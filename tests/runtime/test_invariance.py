@@ -18,7 +18,6 @@ from piddpm_runtime.batch.request import Request
 from piddpm_runtime.estimation.survey import Survey
 from piddpm_runtime.estimation.sweep import Sweep
 from piddpm_runtime.io.scene import Channel, Scene
-from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.specimens import specimen
 from piddpm_runtime.specimens.volumes import volume
 
@@ -116,7 +115,7 @@ def test_the_noise_line_is_found_from_a_speck_in_a_long_empty_series(rng):
 
 def test_the_noise_line_survives_any_number_of_pieces(rng):
     camera, light = Camera(2.5, 100, 2), 5 + 2000 * ndimage.gaussian_filter(specimen(64, rng, "nuclei"), 3)
-    empty, lit = (Sweep.of([expose(camera, each, rng)]) for each in (np.full((64, 64), 5.0), light))
+    empty, lit = (Sweep.of([camera.expose(each, rng)]) for each in (np.full((64, 64), 5.0), light))
     whole = reduce(add, [empty] * 300 + [lit] + [empty] * 300)
     assert len(whole.levels.mean) < 3000
     assert Survey.of(whole).noise.gain == pytest.approx(2.5, rel=0.25)

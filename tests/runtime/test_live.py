@@ -6,22 +6,22 @@ from cProfile import Profile
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from piddpm_runtime import Cancelled, Restorer
-from piddpm_runtime.models import session as model
 
 
 def test_later_frames_repeat_no_set_up(filaments, scope, rng):
     def functions_called(frame):
         with Profile() as profile:
             restorer(frame)
-        return {entry.code.co_name for entry in profile.getstats() if not isinstance(entry.code, str)}
+        return {entry.code.co_qualname for entry in profile.getstats() if not isinstance(entry.code, str)}
 
     # No other test has used these optics or this many threads.
     restorer = Restorer(replace(scope, na=1.387), preset="live", threads=5)
-    set_up = {"open_session", "psf", "transfer"}
+    set_up = {"open_session", "psf", "CosineBasis.transfer"}
     assert set_up <= functions_called(filaments[0])
     assert not set_up & functions_called(rng.poisson(3 * filaments[0]))
 
@@ -52,20 +52,20 @@ def test_a_thread_limit_holds_and_the_hosts_own_is_put_back(filaments, scope, li
     def blas_threads():
         return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
-    callers, blas, run = set(), set(), model.Model.__call__
+    callers, blas, run = set(), set(), onnxruntime.InferenceSession.run
 
     def watched(self, *inputs):
         callers.add(threading.get_ident())
         blas.update(blas_threads())
-        assert self._session.get_session_options().intra_op_num_threads == 1
+        assert self.get_session_options().intra_op_num_threads == 1
         return run(self, *inputs)
 
-    monkeypatch.setattr(model.Model, "__call__", watched)
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", watched)
     with threadpool_limits(2, "blas"):
         before = blas_threads()
         Restorer(scope, tile=32, threads=limit, device="cpu")(filaments[0])
         assert blas_threads() == before
-    assert len(callers) <= limit and blas <= {1}
+    assert len(callers) <= limit and blas == {1}
 
 
 def test_progress_rises_to_one(filaments, scope):

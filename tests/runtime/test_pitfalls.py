@@ -4,13 +4,13 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import onnxruntime
 import pytest
 import tifffile
 from scipy import ndimage
 
 from piddpm_runtime import Camera, InputError, psf, restore, simulate
 from piddpm_runtime.models.devices import working_device
-from piddpm_runtime.models.session import Model
 from piddpm_runtime.options import PRESETS
 from piddpm_runtime.physics.binning import binned
 from piddpm_runtime.physics.blur import Blur
@@ -22,7 +22,7 @@ METHODS = ["pi-ddpm", "richardson-lucy", "wiener"]
 
 @pytest.fixture
 def expose(scope, rng):
-    return lambda light: expose(CAMERA, Blur(psf(scope), light.shape[-2:])(light.astype(np.float32)), rng)
+    return lambda light: CAMERA.expose(Blur(psf(scope), light.shape[-2:])(light.astype(np.float32)), rng)
 
 
 @pytest.fixture(params=PRESETS)
@@ -196,18 +196,14 @@ def test_any_psf_file_leaves_a_bead_in_place(piddpm, scope, rng, size, shift, pi
 def test_a_provider_that_runs_out_of_memory_gets_smaller_tiles(piddpm, optics_flags, scope, rng, monkeypatch):
     image = rng.poisson(50, (400, 400)).astype(np.uint16)
     tifffile.imwrite("in.tif", image)
-    expected, call = restore(image, scope), Model.__call__
+    expected, run = restore(image, scope), onnxruntime.InferenceSession.run
 
-    class Failing:
-        def run(self, *_):
+    def limited(session, outputs, inputs):
+        if inputs["state"].size > 200**2:
             raise RuntimeError("[ONNXRuntimeError] : 6 : Failed to allocate memory for requested buffer")
+        return run(session, outputs, inputs)
 
-    def limited(model, state, *others):
-        if state.size > 200**2:
-            model = type("Small", (), {"_session": Failing(), "_turn": model._turn})
-        return call(model, state, *others)
-
-    monkeypatch.setattr(Model, "__call__", limited)
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", limited)
     assert "tiles were made smaller" in piddpm("restore", "in.tif", "-o", "out.tif", *optics_flags).out
     np.testing.assert_allclose(tifffile.imread("out.tif"), expected, atol=0.5)
 

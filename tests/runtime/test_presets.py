@@ -1,12 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import tifffile
 from scipy import ndimage
 
 from piddpm_runtime import InputError, Microscope, Restorer, restore, simulate
-from piddpm_runtime.estimation.survey import Survey
 from piddpm_runtime.evaluation import psnr
 from piddpm_runtime.models.catalogue import SHIPPED
 from piddpm_runtime.options import PRESETS
@@ -61,11 +61,13 @@ def understated():
     return *simulate(sharp, replace(stated, na=1.45), 100_000, background=20), stated
 
 
-def test_widening_the_band_mends_an_understated_aperture(understated, monkeypatch):
+def test_widening_the_band_mends_an_understated_aperture(understated, tmp_path):
     image, truth, stated = understated
     widened = psnr(restore(image, stated), truth)
-    monkeypatch.setattr(Survey, "band_step", lambda self, cutoff: 0)
-    assert widened > psnr(restore(image, stated), truth) + 0.2
+    model = onnx.load(SHIPPED / "standard.onnx")
+    next(item for item in model.metadata_props if item.key == "piddpm.widens_band").value = "false"
+    onnx.save(model, tmp_path / "as-stated.onnx")
+    assert widened > psnr(restore(image, stated, model=tmp_path / "as-stated.onnx"), truth) + 0.2
 
 
 def test_the_command_says_that_it_widened_the_band(understated, piddpm):

@@ -16,7 +16,6 @@ from piddpm_runtime.models.catalogue import SHIPPED
 from piddpm_runtime.models.session import Model
 from piddpm_runtime.physics.binning import binned
 from piddpm_runtime.physics.blur import Blur
-from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.specimens import specimen
 from piddpm_runtime.tiles.geometry import core_size, tiles
 
@@ -98,7 +97,7 @@ def test_an_image_without_optics_is_still_improved(filaments, scope):
 def test_upscaling_beats_interpolation_and_keeps_the_mean_and_position(rng):
     scope, fine = Microscope(1.2, 520, 0.16), Microscope(1.2, 520, 0.08)
     truth = 600 * np.pad(specimen(160, rng, "filaments"), 16) + 5
-    image = expose(Camera(offset=0), binned(Blur(psf(fine), truth.shape)(truth)), rng)
+    image = Camera(offset=0).expose(binned(Blur(psf(fine), truth.shape)(truth)), rng)
     result = restore(image, scope, upscale=2)
     interpolated = ndimage.zoom(restore(image, scope), 2, order=3, mode="reflect", grid_mode=True)
     assert psnr(result, truth) > psnr(interpolated, truth) + 0.3

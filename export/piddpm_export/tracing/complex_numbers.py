@@ -9,6 +9,8 @@ from piddpm_export.tracing.traced import COMPLEX_RULES, Recording
 
 
 class Complex(Recording):
+    """A traced array as its real and imaginary parts, since ONNX computes in real numbers."""
+
     is_complex = True
 
     def __init__(self, real: Any, imag: Any) -> None:

@@ -10,6 +10,8 @@ from piddpm_export.tracing.traced import RULES, Traced, broadcast, together, tra
 
 
 def rule(*functions: Any) -> Callable[[Callable], Callable]:
+    """Register how these numpy functions are recorded."""
+
     def register(recorder: Callable) -> Callable:
         RULES.update(dict.fromkeys(functions, recorder))
         return recorder

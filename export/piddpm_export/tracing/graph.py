@@ -21,9 +21,11 @@ class Graph:
         self._made: dict[tuple, list[str]] = {}
 
     def node(self, operator: str, *inputs: str, outputs: int = 1, **attributes: Any) -> list[str]:
+        """Add an operator, and return the names of its outputs."""
         return self._node(operator, inputs, outputs, [helper.make_attribute(*item) for item in attributes.items()])
 
     def constant(self, values: np.ndarray) -> str:
+        """Add an array, and return its name."""
         name = f"c{len(self._constants)}"
         name = self._made.setdefault((values.dtype, values.shape, values.tobytes()), [name])[0]
         self._constants.setdefault(name, values.copy())

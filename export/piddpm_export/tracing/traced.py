@@ -154,6 +154,7 @@ def together(*values: Any) -> list[Traced]:
 
 
 def vector(numbers: Sequence[Any]) -> Any:
+    """Plain or traced integers as one array."""
     if any(isinstance(number, Traced) for number in numbers):
         return np.concat([n[None] if isinstance(n, Traced) else np.array([n]) for n in numbers])
     return np.array(numbers, np.int64)

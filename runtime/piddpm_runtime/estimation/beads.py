@@ -17,12 +17,15 @@ LEAST_RADIUS = 2.5
 
 @dataclass(frozen=True)
 class Beads:
+    """The mean of the beads in an image, and how many there were."""
+
     psf: np.ndarray  # Centred, and summing to 1.
     found: int
     used: int
 
     @property
     def widths(self) -> tuple[float, ...]:
+        """Its full width at half maximum along each axis, in pixels."""
         return half_maximum_widths(self.psf)
 
 

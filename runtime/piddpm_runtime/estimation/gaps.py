@@ -27,6 +27,7 @@ class Gaps(NamedTuple):
 
     @property
     def either(self) -> Array:
+        """The pixels that are missing or saturated."""
         return self.missing | self.saturated
 
 

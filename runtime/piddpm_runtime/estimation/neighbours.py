@@ -33,6 +33,7 @@ def around(combine: Callable, values: Array, reach: int) -> Array:
 
 
 def grown(mask: Array, reach: int = 1) -> Array:
+    """The mask, dilated by a square."""
     return around(np.bitwise_or, mask, reach)
 
 
@@ -50,6 +51,7 @@ def cross(plane: np.ndarray, places: Places, distance: int) -> list[np.ndarray]:
 
 
 def mean_of(four: list[np.ndarray]) -> np.ndarray:
+    """Of the pixels that `cross` gives."""
     return ((four[0] + four[1]) + (four[2] + four[3])) / 4
 
 

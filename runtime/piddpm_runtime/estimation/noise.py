@@ -26,6 +26,7 @@ class NoiseLevels(NamedTuple):
     squares: Array  # How many each group holds. A group with none is ignored.
 
     def joined(self, other: "NoiseLevels") -> "NoiseLevels":
+        """The points of both, binned if they are too many."""
         both = NoiseLevels(*(np.concat(pair) for pair in zip(self, other, strict=True)))
         return both if len(both.mean) <= MOST_POINTS else both.binned(MOST_POINTS // 4)
 

@@ -27,7 +27,7 @@ TERMS = np.stack([np.ones_like(_LOG), _LOG, _LOG**2, FREQUENCIES**2], axis=1)
 PRIOR_MEAN = np.array([0, -2.5, -0.5, -15])
 PRIOR_SPREAD = np.array([100, 1, 0.3, 15])
 ROUGHNESS = 0.25  # How far an object's log spectrum strays from that curve.
-CAUTION = 0.8  # The quantile of the cutoff that is used. Above one half, doubt leads to less sharpening.
+CAUTION = 0.8  # The quantile of the cutoff that is used. Above one half, a wide posterior leads to less sharpening.
 
 
 def generic_microscope(cutoff: float) -> Microscope:

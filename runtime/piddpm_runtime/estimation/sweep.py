@@ -42,6 +42,8 @@ class Totals(NamedTuple):
 
 
 class Piece(NamedTuple):
+    """The planes, and the part of each, that are swept together."""
+
     planes: range
     region: Region
 

@@ -89,7 +89,7 @@ class OneGraph(Diffusion):
         return cls(source, built_in, options) if built_in else None
 
     def __call__(self, counts: np.ndarray, physics: Physics, window: Region, run: Run) -> Layers:
-        if not (type(physics) is PlanePhysics and isinstance(physics.noise, PoissonGaussian)):
+        if type(physics) is not PlanePhysics or type(physics.noise) is not PoissonGaussian:
             raise InputError(f"{self._name} has other physics built in than this image needs. Use a plain model.")
         run.stop_if_cancelled()
         values = asdict(physics.noise) | {"band_step": physics.band_step, "y": window[0].start, "x": window[1].start}

@@ -24,6 +24,8 @@ LEAST_SPEEDUP = 1.2  # So that a near tie does not change the device from run to
 
 
 class Device(NamedTuple):
+    """onnxruntime's provider with its settings, and what to tell a user for whom it fails."""
+
     provider: str
     settings: dict[str, str]
     advice: str

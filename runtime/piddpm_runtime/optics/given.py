@@ -10,6 +10,8 @@ from piddpm_runtime.optics.microscope import LIMITS, check_limits
 
 
 class Flag(NamedTuple):
+    """One optical value: the field that it sets, its help, and how its text is read."""
+
     field: str
     unit: str
     help: str
@@ -53,6 +55,7 @@ def given_values(values: Mapping[str, Any]) -> Given:
 
 
 def flag_for(field: str) -> str:
+    """The flag that sets a field, as a user types it."""
     return next(f"--{name}" for name, flag in FLAGS.items() if flag.field == field)
 
 

@@ -100,7 +100,7 @@ class Microscope:
     @property
     def highest_frequency(self) -> float:
         """The highest that an image can hold. A confocal's excitation adds its own band to the objective's."""
-        return self.cutoff * (1 + (self.modality == "confocal") * self.emission_nm / self.excitation)
+        return self.cutoff * (1 + self.emission_nm / self.excitation if self.modality == "confocal" else 1)
 
     @property
     def depth_of_field_um(self) -> float:

@@ -38,7 +38,7 @@ def psf(scope: Microscope, *, size: int | None = None, slices: int | None = None
 
     confocal = scope.modality == "confocal"
     fine = ceil(2.2 * scope.highest_frequency)  # Samples per pixel that hold the intensity without aliasing.
-    pinhole = confocal * 1.22 * scope.pinhole_au / scope.cutoff  # Its radius in pixels.
+    pinhole = 1.22 * scope.pinhole_au / scope.cutoff if confocal else 0  # Its radius in pixels.
     margin = MARGIN + ceil(pinhole)
     if count * ((size + 2 * margin) * fine) ** 2 > MAX_SAMPLES or (size + 2 * margin) * fine > 8192:
         raise InputError(f"A PSF of {count} x {size} x {size} pixels is too large. Give a smaller size.")

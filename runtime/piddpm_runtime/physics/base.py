@@ -17,7 +17,8 @@ class Operator(Protocol):
 
     def __call__(self, estimate: Array, /) -> Array: ...
 
-    def adjoint(self, image: Array, /) -> Array: ...
+    def adjoint(self, image: Array, /) -> Array:
+        """The transpose of the map."""
 
 
 class Signal(NamedTuple):
@@ -36,19 +37,24 @@ class Light(Protocol):
     """An image's levels in counts, and its spectrum. A `Survey` measures each when it is first asked for."""
 
     @property
-    def offset(self) -> float: ...
+    def offset(self) -> float:
+        """The camera's, or a level below nearly every pixel."""
 
     @property
-    def no_light(self) -> float: ...
+    def no_light(self) -> float:
+        """The level that no light at all would give."""
 
     @property
-    def background(self) -> float: ...
+    def background(self) -> float:
+        """The level of the darkest place."""
 
     @property
-    def brightest(self) -> float: ...
+    def brightest(self) -> float:
+        """The level of the brightest place."""
 
     @property
-    def signal(self) -> Signal: ...
+    def signal(self) -> Signal:
+        """Where the detail is strongest."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +105,7 @@ class Physics(ABC):
 
     def expected(self, result: np.ndarray, counts: np.ndarray, window: Region) -> np.ndarray:
         """The mean counts that a result would give, to hold against the `counts` that it came from."""
-        return self.operator(window)(result)
+        return self.operator(window)(result - self.offset) + self.offset
 
     def wiener(self, counts: np.ndarray, window: Region, threads: int = 1) -> np.ndarray:
         """The Gaussian posterior mean in counts, for a physics that has a basis in which to solve for it."""

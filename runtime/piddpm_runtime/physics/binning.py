@@ -10,6 +10,7 @@ def binned(fine: Array) -> Array:
 
 
 def repeated(coarse: Array) -> Array:
+    """Each pixel as a 2 x 2 square."""
     xp = namespace(coarse)
     return xp.repeat(xp.repeat(coarse, 2, axis=-2), 2, axis=-1)
 

@@ -2,17 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from piddpm_runtime.arrays import TINY, Array, Region, namespace
-
-
-class Random(Protocol):
-    """A source of random arrays. numpy's `Generator` is one."""
-
-    def poisson(self, mean: Array, /) -> Array: ...
-
-    def standard_normal(self, shape: tuple[int, ...], dtype: Any, /) -> Array: ...
+from piddpm_runtime.optics.camera import Random, electrons
 
 
 class Noise(ABC):
@@ -37,6 +30,10 @@ class Noise(ABC):
         """Each pixel's standard deviation."""
         return namespace(signal).sqrt(self.variance(signal, window))
 
+    def record(self) -> dict[str, Any]:
+        """What a result records of it, as values that JSON can hold."""
+        return dict(vars(self))
+
 
 @dataclass(frozen=True)
 class PoissonGaussian(Noise):
@@ -53,11 +50,7 @@ class PoissonGaussian(Noise):
         return self.floor_variance + self.gain / 2 * (signal + abs(signal))
 
     def sample(self, signal: Array, rng: Random, window: Region = ()) -> Array:
-        xp = namespace(signal)
-        photons = xp.astype(rng.poisson(xp.clip(signal, min=0) / self.gain), xp.float32)
-        return (
-            self.floor + self.gain * photons + self.floor_variance**0.5 * rng.standard_normal(signal.shape, xp.float32)
-        )
+        return self.floor + self.gain * electrons(signal / self.gain, self.floor_variance**0.5 / self.gain, rng)
 
     @property
     def lowest(self) -> Array:

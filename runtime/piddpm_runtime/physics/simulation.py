@@ -12,7 +12,6 @@ from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.optics.psf import psf
 from piddpm_runtime.physics.blur import Blur
 from piddpm_runtime.physics.brightness import brightness_factor
-from piddpm_runtime.physics.noise import PoissonGaussian
 
 MOST_PHOTONS = 1e9
 
@@ -55,9 +54,9 @@ def simulate(
         light *= brightness_factor(optics, kernel, light.shape[-3])
     else:
         blurred = Blur(kernel, light.shape[-2:])(light)
-    return expose(camera, blurred + background, np.random.default_rng(seed)), camera.counts(light + background)
+    return camera.expose(blurred + background, np.random.default_rng(seed)), camera.counts(light + background)
 
 
 def expose(camera: Camera, photons: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One noisy frame in float32 counts. `photons` is each pixel's expected light, background included."""
-    return camera.counts(PoissonGaussian(0.0, float(camera.read_noise) ** 2, 1.0).sample(photons, rng))
+    return camera.expose(photons, rng)

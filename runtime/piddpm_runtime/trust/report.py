@@ -46,6 +46,7 @@ class Section:
 
 
 def write_report(path: Path, title: str, method: str, fingerprint: str, sections: list[Section]) -> None:
+    """Write the page, whole or not at all."""
     data = {"title": title, "frequencies": FREQUENCIES.tolist(), "threshold": THRESHOLD, "range": RESIDUAL_RANGE}
     # The page's script puts all text in as text. With no "<" in it, none can end the script's element either.
     text = json.dumps(data | {"sections": [_section(section, method) for section in sections]}).replace("<", "\\u003c")
@@ -74,8 +75,8 @@ def methods_paragraph(method: str, record: dict[str, Any], stack: bool) -> str:
             "na",
             "emission_nm",
             "pixel_um",
-            *["z_step_um"] * stack,
-            *["pinhole_au"] * (optics.get("modality") == "confocal"),
+            *(["z_step_um"] if stack else []),
+            *(["pinhole_au"] if optics.get("modality") == "confocal" else []),
         ]
         values = ", ".join(f"{NAMES[name]} {optics[name]:.4g}" for name in names if name in optics)
         source = f"was computed with a vectorial model of a {optics.get('modality', 'widefield')} microscope: {values}"

@@ -7,13 +7,12 @@ from piddpm_runtime import Camera, Microscope, simulate
 from piddpm_runtime.estimation.gaps import find_gaps
 from piddpm_runtime.estimation.noise import measure_noise
 from piddpm_runtime.estimation.survey import Survey
-from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.specimens import specimen
 
 
 def test_a_camera_has_poisson_and_read_noise(rng):
     camera = Camera(gain=2.5, offset=90, read_noise=3)
-    frame = expose(camera, np.full((400, 400), 20.0), rng)
+    frame = camera.expose(np.full((400, 400), 20.0), rng)
     assert frame.mean() == pytest.approx(90 + 2.5 * 20, rel=1e-3)
     assert frame.var() == pytest.approx(2.5**2 * (20 + 9), rel=0.015)
 

@@ -10,12 +10,11 @@ from piddpm_runtime import Camera, InputError, Microscope, psf, restore
 from piddpm_runtime.estimation.beads import average_beads, half_maximum_widths, ideal_widths
 from piddpm_runtime.io.psf_files import PsfFile
 from piddpm_runtime.optics.measured import kernel_from, unwrapped
-from piddpm_runtime.physics.simulation import expose
 
 
 def test_a_noisy_off_centre_psf_on_an_offset_comes_back_clean(scope, rng):
     moved = ndimage.shift(psf(scope, size=64), (5.3, -7.6))
-    kernel = kernel_from(expose(Camera(), 2e5 * moved + 20, rng))
+    kernel = kernel_from(Camera().expose(2e5 * moved + 20, rng))
     ideal = psf(scope, size=len(kernel))
     assert np.abs(kernel - ideal).max() < 0.04 * ideal.max()
 
@@ -31,7 +30,7 @@ def bead_stack(scope, rng, places):
     for z, y, x, brightness in places:
         bead = ndimage.shift(kernel, (z - 10, y % 1, x % 1))[5:26]
         light[:, int(y) - 40 : int(y) + 41, int(x) - 40 : int(x) + 41] += brightness * bead
-    return expose(Camera(), light + 5, rng)
+    return Camera().expose(light + 5, rng)
 
 
 def test_beads_are_aligned_and_a_clump_is_left_out(rng):
@@ -68,7 +67,7 @@ def measured(name, shape):
 @pytest.mark.parametrize("is_noisy", [False, True])
 def test_fft_order_along_any_axes_gives_the_centred_kernel(name, shape, is_noisy, rng):
     centred = measured(name, shape)
-    centred = expose(Camera(), 3e3 * centred / centred.max() + 20, rng) if is_noisy else centred
+    centred = Camera().expose(3e3 * centred / centred.max() + 20, rng) if is_noisy else centred
     for ndim in {2, len(shape)}:
         expected = kernel_from(centred, ndim)
         for axes in (axes for count in (1, 2, 3) for axes in combinations(range(len(shape)), count)):

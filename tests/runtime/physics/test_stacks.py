@@ -10,7 +10,6 @@ from piddpm_runtime import Camera, InputError, Microscope, Restorer, psf, restor
 from piddpm_runtime.estimation.flicker import cell_means, lit_patches, slice_gains
 from piddpm_runtime.evaluation import score
 from piddpm_runtime.optics.kernels import stack_psf
-from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.physics.stack_blur import StackBlur, ring_transfer
 from piddpm_runtime.specimens.volumes import KINDS, volume
 
@@ -110,9 +109,9 @@ def test_a_measured_psf_serves_as_well_as_the_optics():
 def test_uneven_lighting_is_evened_out(fault, rng, caplog):
     clean, truth = acquire(WIDEFIELD, "filaments", (24, 128, 128), 1e5)
     gains = rng.lognormal(0, 0.08, 24) if fault == "lamp flicker" else np.geomspace(1.4, 0.7, 24)
-    result = restore(expose(Camera(), (clean - 100) * gains[:, None, None], rng), WIDEFIELD)
+    result = restore(Camera().expose((clean - 100) * gains[:, None, None], rng), WIDEFIELD)
     assert fault in caplog.text
-    assert fitted_psnr(result, truth) > fitted_psnr(restore(expose(Camera(), clean - 100, rng), WIDEFIELD), truth) - 0.7
+    assert fitted_psnr(result, truth) > fitted_psnr(restore(Camera().expose(clean - 100, rng), WIDEFIELD), truth) - 0.7
 
 
 @pytest.mark.parametrize("kind", KINDS)

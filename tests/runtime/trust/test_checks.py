@@ -41,8 +41,19 @@ def test_optics_and_light_outside_training_are_named(rng):
 
 
 @pytest.mark.parametrize("modality", ["widefield", "confocal"])
-def test_a_stack_is_checked_in_3d(rng, modality):
+def test_a_stack_fits_its_own_optics_and_no_others(rng, modality):
     scope = Microscope(1.2, 520, 0.08, z_step_um=0.3, modality=modality)
     image, _ = simulate(volume((16, 96, 96), 3, rng, "filaments"), scope, 3000, background=5)
-    checks = Restorer(scope).check(image)
-    assert checks.fits and checks.residual.shape == (1, 16, 96, 96)
+    right = Restorer(scope).check(image)
+    assert right.fits and right.residual_rms == pytest.approx(1, abs=0.1)
+    wrong = Restorer(replace(scope, na=0.8))
+    assert not wrong.check(image).fits
+
+
+def test_a_stack_whose_slices_are_shuffled_does_not_fit(rng):
+    """Each slice is still a fair plane, so only a check in 3D can tell."""
+    scope = Microscope(1.2, 520, 0.08, z_step_um=0.15, modality="confocal")
+    shuffled = rng.permutation(simulate(volume((16, 96, 96), 2, rng, "filaments"), scope, 3000, background=5)[0])
+    assert Restorer(replace(scope, z_step_um=None)).check(shuffled).fits
+    assert Restorer(scope).check(shuffled).misfit > 2
+    assert any("does not fit" in note for note in Restorer(scope).run(shuffled).notes)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -66,13 +66,15 @@ class StackConditioning(Conditioning):
         slices = [partial(observe, z) for z in range(len(counts))]
         if not guided:
             return slices
-        operator, inside = physics.operator(window, run.threads), physics.blur.inside
-        beyond = solution.sparse.copy()
-        beyond[inside] = 0
-        image = counts - pooled(counts - operator(solution.sparse)) - operator(beyond)
-        convolution = _SlicesAsBatch(physics.blur.on_threads(run.threads), basis)
-        whole = replace(_joined(slices, run), image=image[:, None], convolution=convolution)
-        whole = replace(whole, operator=_SlicesAsBatch(operator, basis))
+        # What the slices beyond explain is taken out of the image, and the smooth background out of both sides.
+        operator, beyond = _AboveBackground(physics.operator(window, run.threads)), solution.sparse.copy()
+        beyond[physics.blur.inside] = 0
+        whole = replace(
+            _joined(slices, run),
+            image=(counts - pooled(counts) - operator(beyond))[:, None],
+            operator=_SlicesAsBatch(operator, basis),
+            convolution=_SlicesAsBatch(physics.blur.on_threads(run.threads), basis),
+        )
         return [lambda: whole]
 
     def observe_slices(
@@ -143,6 +145,18 @@ def _joined(slices: Sequence[Callable[[], Observation]], run: Run) -> Observatio
                 batch[name] = np.empty((len(slices), *getattr(part, name).shape[1:]), np.float32)
             batch[name][z] = getattr(part, name)[0]
     return replace(part, **batch)
+
+
+class _AboveBackground(NamedTuple):
+    """A stack's operator, less the part of its image that an unknown, smooth background could also give."""
+
+    operator: Operator
+
+    def __call__(self, estimate: np.ndarray, /) -> np.ndarray:
+        return (image := self.operator(estimate)) - pooled(image)
+
+    def adjoint(self, image: np.ndarray, /) -> np.ndarray:
+        return self.operator.adjoint(image - pooled(image))
 
 
 @dataclass(frozen=True)
