@@ -12,6 +12,7 @@ from recipes import trained
 from suites import data, print_header, print_row
 
 from piddpm.data.datamodule import VALIDATION, Micrographs
+from piddpm.modules import DDPM
 from piddpm_runtime import restore
 from piddpm_runtime.evaluation import psnr
 
@@ -32,8 +33,12 @@ if __name__ == "__main__":
         "--model.learning_rate=0.002",
         "--model.compiled=false",
     )
-    examples = Micrographs(images=str(images)).examples(VALIDATION)
-    validation = [(each.image[0], each.psf[0], each.truth[0]) for each in map(examples.__getitem__, range(64))]
+    examples = Micrographs(images=str(images)).examples(DDPM(predicts="clean").spec, VALIDATION)
+    validation = [
+        [part[0].numpy() for part in parts]
+        for batch in examples
+        for parts in zip(batch.image, batch.observation.operator.psf, batch.truth, strict=True)
+    ]
 
     print_header("Physics in training", *(f"Guidance {guidance}" for guidance in GUIDANCES))
     for arm, changes in ARMS.items():

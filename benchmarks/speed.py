@@ -6,7 +6,10 @@ The part `jobs` opens napari, so without a display put `xvfb-run -a` first.
 import subprocess
 import sys
 import tempfile
+import time
+import timeit
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +19,7 @@ from suites import print_header, print_row, run_parts
 from timing import COMMAND, FLAGS, SCOPE, compare, comparison_header, plane, red_lionfish, seconds
 
 from piddpm_runtime import Microscope, Restorer, psf, restore, simulate
+from piddpm_runtime.methods.conditioning.base import Observation
 from piddpm_runtime.options import PRESETS
 from piddpm_runtime.specimens.volumes import volume
 
@@ -27,6 +31,7 @@ from RedLionfishDeconv import doRLDeconvolutionFromNpArrays as deconvolve
 image, kernel = (tifffile.imread(name)[None] for name in sys.argv[1:3])
 tifffile.imwrite(sys.argv[3], deconvolve(image, kernel, niter=30, method="cpu"))
 """
+FILLING_BATCHES, TIMED_BATCHES = 150, 400  # The first ones fill the device with objects and PSFs.
 
 run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
@@ -123,24 +128,33 @@ def command_line() -> None:
 
 
 def training() -> None:
-    """Whether making the images holds the network back. Neither is compiled, and the first batch fills the pools."""
+    """The CPU time of each part of a step, for a batch of 24 in a long run. Workers can share all of the first part."""
     import torch
 
-    from piddpm.data.datamodule import TRAIN, Batches, Micrographs
+    from piddpm.data.datamodule import Micrographs
     from piddpm.modules import PIDDPM
 
+    def network_step(module: PIDDPM, seen: Observation) -> None:
+        module.network(seen.image, seen.features, torch.zeros(24), seen.optics)[0].sum().backward()
+
     torch.set_num_threads(1)
-    batches, module = Batches(Micrographs().examples(TRAIN), 24), PIDDPM(predicts="clean", wiener_levels=[1] * 4)
-    observation = module.observe([batches[number] for number in range(100)][-1])
-
-    def step() -> None:
-        with torch.autocast("cpu", torch.bfloat16):
-            outputs = module.network(observation.image, observation.features, torch.zeros(24), observation.optics)
-        outputs[0].sum().backward()
-
-    making = seconds(lambda: [module.observe(batches[number]) for number in range(100, 150)], 1)
-    comparison_header()
-    compare("Making 50 training batches, on one core", making, "The network's 50 steps", 50 * seconds(step))
+    print_header("Milliseconds", "Objects and PSFs", "Blur, noise and conditioning", "The network")
+    for title, settings in (("Planes", {"wiener_levels": [1] * 4}), ("Stacks", {"slices": 5, "nu": 0})):
+        module = PIDDPM(predicts="clean", **settings)
+        stream, supplying, assembling = Micrographs(batch_size=24).stream(module.spec), [], []
+        deliveries = iter(stream.loader(lambda: (range(start, start + 24) for start in count(0, 24)), workers=0))
+        for _ in range(FILLING_BATCHES + TIMED_BATCHES):
+            start, delivery = time.process_time(), next(deliveries)
+            delivered, example = time.process_time(), stream.receive(delivery)
+            supplying.append(delivered - start)
+            assembling.append(time.process_time() - delivered)
+        step = partial(network_step, module, example.observation)
+        network = min(timeit.repeat(step, timer=time.process_time, number=1))
+        print_row(
+            title,
+            *(f"{1e3 * np.mean(part[FILLING_BATCHES:]):.0f}" for part in (supplying, assembling)),
+            f"{1e3 * network:.0f}",
+        )
 
 
 def paper_size() -> None:

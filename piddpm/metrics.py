@@ -9,6 +9,7 @@ from piddpm_runtime.evaluation import MS_SSIM_SIDE
 
 
 def psnr(image: Tensor, truth: Tensor) -> Tensor:
+    """In decibels, over the truth's range."""
     return peak_signal_noise_ratio(image, truth, data_range=float(truth.max() - truth.min()))
 
 

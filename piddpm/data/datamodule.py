@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import torch
-from lightning import LightningDataModule
+from lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader
 
 from piddpm.data.example import Example, ObservesPlanes, ObservesSlices
@@ -19,9 +19,10 @@ from piddpm.data.planes import PlaneAssembler, PlaneSupplier
 from piddpm.data.stacks import StackAssembler, StackSupplier
 from piddpm.data.stream import Delivery, Stream, unchanged
 from piddpm.data.tensors import CPU
-from piddpm.modules import DDPM
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.psf_files import PsfFile
+from piddpm_runtime.methods.conditioning import conditioning_from
+from piddpm_runtime.models.spec import ModelSpec
 from piddpm_runtime.optics.microscope import Microscope
 
 TRAIN, VALIDATION, TEST = 1, 2, 3
@@ -105,15 +106,15 @@ class Micrographs(LightningDataModule):
         return optics | ({} if self.pairs else {"photons": self.conditions.photons})
 
     def examples(
-        self, model: DDPM, split: int = TRAIN, first: int = 0, device: torch.device = CPU
+        self, spec: ModelSpec, split: int = TRAIN, first: int = 0, device: torch.device = CPU
     ) -> Iterator[Example]:
-        """The batches of a split for a model, without a trainer. Those of `TRAIN` start at number `first`."""
-        stream, workers = self.stream(model, split, device), self.workers if split == TRAIN else 0
+        """The batches of a split for a model's spec, without a trainer. Those of `TRAIN` start at number `first`."""
+        stream, workers = self.stream(spec, split, device), self.workers if split == TRAIN else 0
         return map(stream.receive, stream.loader(lambda: self._batches(split, first), workers))
 
-    def stream(self, model: DDPM, split: int = TRAIN, device: torch.device = CPU, rank: int = 0) -> Stream:
+    def stream(self, spec: ModelSpec, split: int = TRAIN, device: torch.device = CPU, rank: int = 0) -> Stream:
         """Planes, slices of stacks or real pairs, as the model's conditioning needs."""
-        training, conditioning, upscale = split == TRAIN, model.conditioning, model.spec.upscale
+        training, conditioning, upscale = split == TRAIN, conditioning_from(spec.conditioning), spec.upscale
         size, seed = (self.patch, (split, self.seed, rank)) if training else (VALIDATION_SIZE, (split, 0, 0))
         batch_size = self.batch_size if training else VALIDATION_BATCH
         folders = [(folder, _part(files, training)) for folder, files in zip(self.folders, self._files, strict=True)]
@@ -139,8 +140,7 @@ class Micrographs(LightningDataModule):
     def train_dataloader(self) -> DataLoader:
         trainer = self.trainer
         assert trainer
-        model = cast(DDPM, trainer.lightning_module)
-        self._training = self.stream(model, TRAIN, trainer.strategy.root_device, trainer.global_rank)
+        self._training = self.stream(_spec_of(trainer), TRAIN, trainer.strategy.root_device, trainer.global_rank)
         # The step is looked up when a pass begins, which is after a checkpoint has been restored.
         return self._training.loader(
             lambda: self._batches(TRAIN, trainer.global_step * trainer.accumulate_grad_batches), self.workers
@@ -164,8 +164,7 @@ class Micrographs(LightningDataModule):
 
     def _fixed(self, split: int) -> DataLoader:
         assert self.trainer
-        model, device = cast(DDPM, self.trainer.lightning_module), self.trainer.strategy.root_device
-        examples = list(self.examples(model, split, device=device))
+        examples = list(self.examples(_spec_of(self.trainer), split, device=self.trainer.strategy.root_device))
         return DataLoader(examples, batch_size=None, collate_fn=unchanged)  # type: ignore[arg-type]
 
     def _matched_planes(self, pairs: Pairs, training: bool) -> list[MatchedPlanes]:
@@ -173,6 +172,10 @@ class Micrographs(LightningDataModule):
         if training not in self._matched:
             self._matched[training] = matched_planes(_part(pairs.files(), training), kernel(self.optics), self.patch)
         return self._matched[training]
+
+
+def _spec_of(trainer: Trainer) -> ModelSpec:
+    return cast(ModelSpec, trainer.lightning_module.spec)
 
 
 def _part(files: list[File], training: bool) -> list[File]:

@@ -278,7 +278,7 @@ def _conditioning(
         )
     try:
         return conditioning_from(description)
-    except InputError as error:
+    except (InputError, TypeError) as error:
         raise InputError(
             f"--model.conditioning {description} is not known. Give the name {' or '.join(CONDITIONINGS)}, "
             "and only settings of that conditioning."

@@ -27,6 +27,8 @@ class Modulation(nn.Module):
 
 
 class Residual(nn.Module):
+    """Adds two convolutions of its input to it."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.first, self.second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))

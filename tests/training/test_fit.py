@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import mrcfile
 import numpy as np
@@ -18,7 +19,7 @@ from piddpm.training import run
 from piddpm_runtime import psf, restore
 from piddpm_runtime.estimation.noise import measure_noise
 from piddpm_runtime.evaluation import psnr
-from piddpm_runtime.methods.conditioning import conditioning_from
+from piddpm_runtime.methods.conditioning import CONDITIONINGS, conditioning_from
 from piddpm_runtime.methods.conditioning.plane import WienerConditioning
 from piddpm_runtime.methods.diffusion.loop import draws
 from piddpm_runtime.methods.diffusion.sampling_noise import positional_noise
@@ -38,7 +39,10 @@ BRIEF = [
     "--data.workers=0",
     "--trainer.default_root_dir=run",
 ]
+TINY = ["--model.widths=[4]", "--model.down_blocks=[1]", "--model.up_blocks=[]", "--model.start_from=null"]
+SMALL_PSFS = "--data.conditions={confocal: 1, cutoff: [0.3, 0.5], z_step: [0.6, 1]}"
 COMMAND = [sys.executable, "-m", "piddpm"]
+RELEASED = Path(__file__).parents[1] / "released" / "0.2.0"
 
 
 def weights(path):
@@ -78,7 +82,9 @@ def test_fit_export_and_restore_with_the_onnx_loop_matching_torch(piddpm, tmp_pa
 
 @pytest.mark.parametrize("configs", ["unet", "ddpm", "pi_ddpm", "standard standard-2x", "standard-3d"])
 def test_each_recipe_trains_exports_and_restores(piddpm, scope, rng, configs):
-    assert piddpm("fit", *(f"--config={name}" for name in configs.split()), *BRIEF).status == 0
+    recipe = [f"--config={name}" for name in configs.split()]
+    network = [] if "2x" in configs else TINY  # That one starts from the weights of `standard`.
+    assert piddpm("fit", *recipe, *BRIEF, *network, SMALL_PSFS).status == 0
     assert piddpm("export", "run/last.ckpt", "-o", "model.onnx").status == 0
     tifffile.imwrite("in.tif", rng.poisson(80, (5, 24, 24)).astype(np.uint16))
     optics = ["--z-step=0.2", "--na=1.4", "--emission=520", "--pixel-size=0.065"] if "3d" in configs else ["--axes=TYX"]
@@ -87,7 +93,8 @@ def test_each_recipe_trains_exports_and_restores(piddpm, scope, rng, configs):
         piddpm("restore", "in.tif", "-o", "out.tif", "--model", "model.onnx", "--upscale", upscale, *optics).status == 0
     )
     result = tifffile.imread("out.tif")
-    assert result.shape == (5, 24 * upscale, 24 * upscale) and np.isfinite(result).all()
+    assert result.shape == (5, 24 * upscale, 24 * upscale)
+    assert result.mean() == pytest.approx(80, rel=0.03) and result.std() < 0.8 * 80**0.5
 
 
 def test_the_paper_size_has_29_million_parameters(piddpm):
@@ -127,25 +134,77 @@ def test_finetuning_starts_from_the_shipped_weights(piddpm, tmp_path, rng):
     assert spec.trained_for["microscope"]["na"] == 1.4
 
 
-def test_a_killed_run_ends_where_an_unbroken_one_does(piddpm, tmp_path):
+@pytest.mark.parametrize(("name", "guidance"), [("plane", 1), ("stack", 0)])
+def test_a_run_of_release_0_2_0_resumes(piddpm, tmp_path, name, guidance):
+    (tmp_path / "run").mkdir()
+    shutil.copy(RELEASED / f"{name}.yaml", "run/config.yaml")
+    shutil.copy(RELEASED / f"{name}.ckpt", "run/last.ckpt")
+    before, released = load_network("run/last.ckpt")
+    for steps in (6, 8):  # The second time, both files are this release's.
+        resume = ["--config=run/config.yaml", "--ckpt_path=run/last.ckpt", f"--trainer.max_steps={steps}"]
+        assert piddpm("fit", *resume, SMALL_PSFS, *QUIET).status == 0
+        after, spec = load_network("run/last.ckpt")
+        assert torch.load("run/last.ckpt")["global_step"] == steps
+        assert spec.sampling == released.sampling and spec.sampling.guidance == guidance
+        assert spec.conditioning.items() >= released.conditioning.items()
+        assert 0 < (after.stem.weight - before.stem.weight).norm() < 0.1 * before.stem.weight.norm()
+
+
+def test_a_new_conditioning_is_trained_and_its_model_file_names_it(piddpm, tmp_path, monkeypatch):
+    (tmp_path / "squares.py").write_text("""
+from dataclasses import dataclass, replace
+from piddpm_runtime.arrays import namespace
+from piddpm_runtime.methods.conditioning.plane import WienerConditioning
+
+@dataclass(frozen=True)
+class Squares(WienerConditioning):
+    name = "squares"
+    weight: float = 1.0
+    channels = ("detail", "square")
+
+    def observe_planes(self, counts, physics, window):
+        plain = WienerConditioning()
+        seen = plain.observe_planes(counts, physics, window)
+        detail = seen.features[:, [plain.channels.index("detail")]]
+        return replace(seen, features=namespace(counts).concat([detail, self.weight * detail**2], axis=1))
+""")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(CONDITIONINGS, "squares", "squares:Squares")
+    model = ["--model.wiener_levels=[]", "--model.conditioning={name: squares, weight: 0.5}"]
+    assert piddpm("fit", "--config=smoke", *BRIEF, *model, "--model.std_scale=2", "--model.step_variance=3").status == 0
+    network, spec = load_network("run/last.ckpt")
+    assert spec.conditioning == {"name": "squares", "channels": ["detail", "square"], "levels": [], "weight": 0.5}
+    assert (spec.std_scale, spec.step_variance, network.stem.in_channels) == (2, 3, 3 * 4)
+
+
+@pytest.fixture
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_a_killed_run_ends_where_an_unbroken_one_does(piddpm, tmp_path, one_thread):
     arguments = [
         "fit",
         "--config=smoke",
         *QUIET,
         "--trainer.max_steps=330",
         "--trainer.val_check_interval=200",
-        "--data.batch_size=2",
+        "--data.batch_size=1",
+        "--data.validation_images=1",
+        "--data.microscope={na: 1.4, emission_nm: 520, pixel_um: 0.1}",
+        *TINY,
     ]
-    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
-    with subprocess.Popen([*COMMAND, *arguments, "--trainer.default_root_dir=whole"], env=one_thread):
-        with subprocess.Popen([*COMMAND, *arguments, "--trainer.default_root_dir=broken"], env=one_thread) as broken:
-            while not (tmp_path / "broken" / "last.ckpt").exists() and broken.poll() is None:
-                time.sleep(0.005)
-            broken.kill()
-        assert torch.load("broken/last.ckpt")["global_step"] == 250
-        subprocess.run(
-            [*COMMAND, "fit", "--config=broken/config.yaml", "--ckpt_path=broken/last.ckpt"], env=one_thread, check=True
-        )
+    command = [*COMMAND, *arguments, "--trainer.default_root_dir=broken"]
+    with subprocess.Popen(command, env=os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}) as broken:
+        while not (tmp_path / "broken" / "last.ckpt").exists() and broken.poll() is None:
+            time.sleep(0.005)
+        broken.kill()
+    assert torch.load("broken/last.ckpt")["global_step"] == 250
+    assert piddpm("fit", "--config=broken/config.yaml", "--ckpt_path=broken/last.ckpt").status == 0
+    assert piddpm(*arguments, "--trainer.default_root_dir=whole").status == 0
     assert torch.load("broken/last.ckpt")["global_step"] == 330
     torch.testing.assert_close(weights("broken/last.ckpt"), weights("whole/last.ckpt"), rtol=0, atol=0)
 
@@ -162,9 +221,10 @@ class Witness(lightning.Callback):
         "--trainer.strategy=ddp",
         "--trainer.callbacks+=witness.Witness",
         "--trainer.max_steps=3",
+        "--data.validation_images=1",
     ]
     environment = os.environ | {
-        "PYTHONPATH": str(tmp_path),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")])),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     }
     subprocess.run([*COMMAND, "fit", "--config=smoke", *QUIET, *parallel], env=environment, check=True, timeout=200)
@@ -178,7 +238,7 @@ class Witness(lightning.Callback):
     ("arguments", "cause"),
     [
         ("--config=nothing", "neither a file nor one of"),
-        ("--config=smoke --data.images=empty", "holds no TIFF"),
+        ("--config=smoke --data.images=empty", "holds no image"),
         ("--config=smoke --data.images=small", "smaller than the patch"),
         ("--config=finetune", "nothing to train on"),
         ("--config=smoke --model.start_from=standard", "different network"),

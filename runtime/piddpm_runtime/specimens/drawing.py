@@ -5,6 +5,7 @@ from scipy import fft, ndimage
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    """A value in a range, with each factor of ten equally likely."""
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 

@@ -19,7 +19,7 @@ def filaments(size: int, rng: np.random.Generator) -> np.ndarray:
         paths = paths + (scatter(size, rng, count, length / 2) - paths[:, length // 2])[:, None]
         labelling = ndimage.uniform_filter1d(rng.normal(0, rng.uniform(0, 1), paths.shape), rng.integers(2, 12))
         weights = np.exp(rng.normal(0, rng.uniform(0.1, 0.8), (count, 1)) + labelling)
-        weights = weights * (np.arange(length) < rng.uniform(0.4, 1.2, (count, 1)) * length)
+        weights = np.where(np.arange(length) < rng.uniform(0.4, 1.2, (count, 1)) * length, weights, 0)
         width = sigma * (log_uniform(rng, 1, 2.5) if layer or rng.random() < 0.15 else 1)
         field += splat(size, paths, weights, width) * width * log_uniform(rng, 0.3, 1)
     return field * np.exp(rng.uniform(0, 0.6) * random_field(size, rng, size / 10))
@@ -81,7 +81,9 @@ def shapes(size: int, rng: np.random.Generator) -> np.ndarray:
         if rng.random() < 0.5:
             inside = radius - np.abs(offset)
         else:
-            offset = offset * np.exp(1j * rng.uniform(0, np.pi) * (rng.random() < 0.7))
+            angle = rng.uniform(0, np.pi)
+            if rng.random() < 0.7:
+                offset = offset * np.exp(1j * angle)
             inside = np.minimum(log_uniform(rng, 1, radius) - np.abs(offset.imag), 2 * radius - np.abs(offset.real))
         field += log_uniform(rng, 0.1, 1) * np.clip(inside + 0.5, 0, 1)
     return ndimage.gaussian_filter(field, rng.uniform(0.1, 1))

@@ -34,6 +34,7 @@ class Space:
         return self.smooth(canvas, sigma)
 
     def smooth(self, volume: np.ndarray, sigma: float) -> np.ndarray:
+        """By a Gaussian of `sigma` pixels in Y and X."""
         # Half the time a structure is as many voxels deep as it is wide, as in any stack that was itself imaged.
         depth = sigma / self.spacing[0] if self.rng.random() < 0.5 else sigma * self.rng.uniform(0.4, 1)
         return ndimage.gaussian_filter(volume.astype(np.float32), (depth, sigma, sigma), truncate=3)
@@ -63,6 +64,7 @@ def filaments(space: Space) -> np.ndarray:
 
 
 def spots(space: Space) -> np.ndarray:
+    """Puncta of one size and a wide range of brightness."""
     rng = space.rng
     points = space.scatter(log_uniform(rng, 5e-4, 4e-2))
     return space.splat(points, rng.lognormal(0, rng.uniform(0.1, 0.9), len(points)), log_uniform(rng, 0.5, 2.5))
