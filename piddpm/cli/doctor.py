@@ -5,6 +5,7 @@ from typing import Any
 
 
 def add_commands(commands: Any) -> None:
+    """Add `doctor`."""
     command = commands.add_parser("doctor", help="List the devices that work, time a frame, and explain any fault")
     command.set_defaults(run=_doctor)
 
@@ -13,7 +14,8 @@ def _doctor(options: Namespace) -> int:
     from piddpm_runtime.doctor import examine
 
     faults = False
-    for finding in examine():
-        print(f"{finding.topic:12}{'PROBLEM: ' * finding.fault}{finding.text}", flush=True)
-        faults |= finding.fault
+    for diagnosis in examine():
+        mark = "PROBLEM: " if diagnosis.fault else ""
+        print(f"{diagnosis.topic:12}{mark}{diagnosis.text}", flush=True)
+        faults |= diagnosis.fault
     return int(faults)

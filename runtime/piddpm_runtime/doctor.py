@@ -18,30 +18,32 @@ WITH_CUDA = '"onnxruntime-gpu[cuda,cudnn]"'  # These quotes suit every shell.
 FRAME_SIDE, TIMED_FRAMES = 512, 5
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
+    """One line of the doctor's answer."""
+
     topic: str
     text: str
     fault: bool = False  # Something that is installed here, or should be, does not work.
 
 
-def examine() -> Iterator[Finding]:
-    """Each finding as soon as it is made."""
-    yield Finding("piddpm", f"{__version__}, Python {platform.python_version()}, {platform.platform(terse=True)}")
+def examine() -> Iterator[Diagnosis]:
+    """Each diagnosis as soon as it is made."""
+    yield Diagnosis("piddpm", f"{__version__}, Python {platform.python_version()}, {platform.platform(terse=True)}")
     builds = _versions(BUILDS)
-    yield Finding("packages", ", ".join(f"{name} {version}" for name, version in builds.items()) or "no onnxruntime")
+    yield Diagnosis("packages", ", ".join(f"{name} {version}" for name, version in builds.items()) or "no onnxruntime")
     if len(builds) > 1:
-        yield Finding("packages", f"They overwrite each other's files, which can lose the GPU. {_cure(builds)}", True)
+        yield Diagnosis("packages", f"They overwrite each other's files, which can lose the GPU. {_cure(builds)}", True)
     try:
         devices = import_module("piddpm_runtime.models.devices")
         providers = devices.onnxruntime.get_available_providers()
     except Exception as error:  # Mixed or missing files can fail in any way.
-        windows = " If a DLL is missing, install Microsoft's Visual C++ Redistributable." * (
-            platform.system() == "Windows"
-        )
+        advice = _cure(builds)
+        if platform.system() == "Windows":
+            advice += " If a DLL is missing, install Microsoft's Visual C++ Redistributable."
         cause = f"{type(error).__name__}: {' '.join(str(error).split())}"
-        yield Finding("onnxruntime", f"It cannot be loaded ({cause}). {_cure(builds)}{windows}", True)
+        yield Diagnosis("onnxruntime", f"It cannot be loaded ({cause}). {advice}", True)
         return
-    yield Finding("providers", ", ".join(providers))
+    yield Diagnosis("providers", ", ".join(providers))
     for name in devices.DEVICES:
         cause = devices.failure(name)
         yield _explained(name, cause, devices, builds) if cause else _timed(name)
@@ -51,7 +53,7 @@ def examine() -> Iterator[Finding]:
         if not devices.failure(name)
     ]
     reason = f": {', '.join(speeds)}, and {devices.LEAST_SPEEDUP} is the least that counts" if speeds else ""
-    yield Finding("auto", f"uses {devices.working_device('auto')}{reason}")
+    yield Diagnosis("auto", f"uses {devices.working_device('auto')}{reason}")
 
 
 def _versions(names: tuple[str, ...]) -> dict[str, str]:
@@ -64,18 +66,19 @@ def _cure(builds: dict[str, str], wanted: str | None = None) -> str:
         "onnxruntime-gpu" if platform.machine() in ("x86_64", "AMD64") and platform.system() != "Darwin" else BUILDS[0]
     )
     wanted = wanted or next(reversed(builds), usual)
-    return "Run " + f"`pip uninstall -y {' '.join(builds)}`, then " * bool(builds) + f"`pip install {wanted}`."
+    removal = f"`pip uninstall -y {' '.join(builds)}`, then " if builds else ""
+    return f"Run {removal}`pip install {wanted}`."
 
 
-def _explained(name: str, cause: str, devices: Any, builds: dict[str, str]) -> Finding:
+def _explained(name: str, cause: str, devices: Any, builds: dict[str, str]) -> Diagnosis:
     if name == "cuda" and cause == devices.NOT_BUILT_IN and shutil.which("nvidia-smi") and BUILDS[2] not in builds:
         cure = _cure(builds, WITH_CUDA)
-        return Finding(name, f"There is an NVIDIA driver, but {cause}. {cure}", True)
+        return Diagnosis(name, f"There is an NVIDIA driver, but {cause}. {cure}", True)
     if cause in (devices.NOT_BUILT_IN, devices.NO_DRIVER):
-        return Finding(name, f"not available: {cause}")
+        return Diagnosis(name, f"not available: {cause}")
     advice = _cuda_advice(devices.onnxruntime) if name == "cuda" else f"{devices.DEVICES[name].advice}."
     # Every GPU build lists TensorRT, whose libraries few people install.
-    return Finding(name, f"does not work: {cause}. {advice}", name != "tensorrt")
+    return Diagnosis(name, f"does not work: {cause}. {advice}", name != "tensorrt")
 
 
 def _cuda_advice(onnxruntime: Any) -> str:
@@ -99,7 +102,7 @@ def _cuda_advice(onnxruntime: Any) -> str:
     )
 
 
-def _timed(device: str) -> Finding:
+def _timed(device: str) -> Diagnosis:
     import numpy as np
 
     from piddpm_runtime import Microscope, Restorer
@@ -112,5 +115,5 @@ def _timed(device: str) -> Finding:
             restorer(frame)
             seconds.append(time.perf_counter() - start)
     except Exception as error:  # onnxruntime's exceptions share no base class.
-        return Finding(device, f"starts, but fails on a frame: {' '.join(str(error).split())}", True)
-    return Finding(device, f"works: {1000 * median(seconds[1:]):.0f} ms for a {FRAME_SIDE} x {FRAME_SIDE} frame")
+        return Diagnosis(device, f"starts, but fails on a frame: {' '.join(str(error).split())}", True)
+    return Diagnosis(device, f"works: {1000 * median(seconds[1:]):.0f} ms for a {FRAME_SIDE} x {FRAME_SIDE} frame")

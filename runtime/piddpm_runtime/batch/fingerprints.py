@@ -62,6 +62,7 @@ def why_stale(record: Mapping[str, Any]) -> str | None:
 
 
 def digest_of(path: Path) -> str:
+    """The SHA-256 of a file's bytes, or of the names, sizes and times of a store's files."""
     if path.is_dir():  # A store may be too large to read twice.
         listing = [
             (str(f.relative_to(path)), f.stat().st_size, f.stat().st_mtime_ns) for f in path.rglob("*") if f.is_file()

@@ -13,6 +13,7 @@ from piddpm_runtime.io.scene import Channel, Scene
 
 
 def is_ambiguous(scene: Scene) -> bool:
+    """Whether the file leaves the meaning of an axis open."""
     return "Q" in _stated(scene)
 
 
@@ -121,11 +122,13 @@ class View:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The lengths of the free axes, then of Y and X."""
         free = (length for length, place in zip(self.array.shape, self.index, strict=False) if place is None)
         return (*free, *self.array.shape[-2:])
 
     @property
     def dtype(self) -> np.dtype:
+        """The array's own."""
         return self.array.dtype
 
     def __getitem__(self, region: Region) -> np.ndarray:

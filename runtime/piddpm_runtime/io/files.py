@@ -16,6 +16,7 @@ def image_name(path: Path) -> str:
 
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
+    """Raise unless `path` is free or may be replaced. No folder but a Zarr store ever may."""
     if path.is_dir() and not (
         path.suffix.lower() == ".zarr" and any((path / name).exists() for name in (".zgroup", "zarr.json"))
     ):
@@ -42,6 +43,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def partial_prefix(path: Path) -> str:
+    """How the hidden name of any unfinished copy of `path` begins."""
     return f".piddpm-{crc32(bytes(Path(path.name))):08x}-"
 
 

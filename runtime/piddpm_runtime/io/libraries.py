@@ -10,5 +10,6 @@ NO_WHEEL = {
 
 
 def advice(error: ImportError) -> str:
+    """What to tell the user when a format's library does not load."""
     other = f"the library for its format does not load ({error}). Install it, or export the image as OME-TIFF."
     return NO_WHEEL.get((error.name or "").partition(".")[0], other)

@@ -1,4 +1,4 @@
-"""What every reader returns: an image that is still on disk, with what its file says about it."""
+"""What `open_image` yields: an image that is still on disk, with what its file says about it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,10 +29,12 @@ class Pixels(Protocol):
     """An array that is read on demand. A numpy or zarr array fits."""
 
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis, ending in Y and X."""
 
     @property
-    def dtype(self) -> np.dtype: ...
+    def dtype(self) -> np.dtype:
+        """The type of the pixels that are read."""
 
     def __getitem__(self, key: Any, /) -> Any:
         """`key` holds an integer for each leading axis, then a slice each for Y and X."""
@@ -73,4 +75,5 @@ class Scene:
     notes: tuple[str, ...] = ()  # What the user should know of how it was read.
 
     def size(self, axis: str) -> int:
+        """The length of an axis, or 1 if there is none of that name."""
         return self.pixels.shape[self.axes.index(axis)] if axis in self.axes else 1

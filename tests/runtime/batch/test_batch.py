@@ -99,7 +99,7 @@ def test_a_full_disk_leaves_the_earlier_result_whole(piddpm, refused, folder, mo
         raise OSError(errno.ENOSPC, "No space left on device")
 
     piddpm("restore", folder / "a.tif", "-o", "out")
-    monkeypatch.setattr(ome_tiff.Stored, "__setitem__", full)
+    monkeypatch.setattr(ome_tiff.TiffArray, "__setitem__", full)
     assert "No space left" in refused("restore", folder / "a.tif", "-o", "out", "--overwrite", "--method", "wiener")
 
 

@@ -71,6 +71,7 @@ class Backlog:
             self._queue(self._gathering.pop(key))
 
     def take(self) -> Shot | None:
+        """Remove and return the shot whose turn it is, if one is ready."""
         if not self.ready:
             return None
         shot = self.ready.popitem(last=False)[1]
@@ -78,6 +79,7 @@ class Backlog:
         return shot
 
     def skip(self, index: dict[str, int], reason: str) -> None:
+        """Note a shot that will not be restored."""
         self.skipped.append(Skipped(index, reason))
         self.reasons[reason] += 1
 

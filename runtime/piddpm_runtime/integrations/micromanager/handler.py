@@ -17,15 +17,13 @@ from piddpm_runtime.integrations.micromanager.backlog import Backlog, Shot, Skip
 from piddpm_runtime.integrations.micromanager.saving import Acquisition
 from piddpm_runtime.io.readers.values import possible
 from piddpm_runtime.io.scene import Channel, Scene
-from piddpm_runtime.notes import KEPT_KINDS, NoteLog
+from piddpm_runtime.notes import KEPT_KINDS, NoteLog, log
 from piddpm_runtime.optics.given import Given, given_values
 from piddpm_runtime.optics.microscope import Microscope
 from piddpm_runtime.options import Options
 from piddpm_runtime.parallel import one_blas_thread
 from piddpm_runtime.run import Run
 from piddpm_runtime.tiles.threads import restore_array
-
-log = logging.getLogger("piddpm")
 
 Stated = Microscope | Mapping[str, Any]
 
@@ -111,6 +109,7 @@ class LiveRestorer:
             return self._backlog.reasons.copy()
 
     def summary(self) -> str:
+        """One line: how many were restored, and how many were skipped for each reason."""
         reasons = "".join(f" Skipped {count}: {why.rstrip('.')}." for why, count in self.skip_counts.most_common())
         return f"Restored {self.restored}.{reasons}"
 
@@ -128,6 +127,7 @@ class LiveRestorer:
             self._cancel.set()
 
     def sequenceStarted(self, sequence: Any, meta: Any = None) -> None:
+        """Begin an acquisition, whose results get a folder of their own."""
         with self._changed:
             self._backlog.flush()
             self._acquisition = Acquisition(sequence)
@@ -145,6 +145,7 @@ class LiveRestorer:
             self._wake()
 
     def sequenceFinished(self, sequence: Any) -> None:
+        """Queue any stack that was cut short. Once the backlog is done, any skips are logged."""
         with self._changed:
             self._backlog.flush()
             self._finished = True
@@ -211,7 +212,7 @@ class LiveRestorer:
         request, deep = self._requests.get(shot.channel) or self._shared, len(shot.planes) > 1
         pixels = np.stack(shot.planes) if deep else shot.planes[0]
         channels = (Channel(shot.channel or None),)
-        scene = Scene(pixels, "Z" * deep + "YX", channels, pixel_um=shot.pixel_um, z_step_um=shot.z_step_um)
+        scene = Scene(pixels, "ZYX" if deep else "YX", channels, pixel_um=shot.pixel_um, z_step_um=shot.z_step_um)
         (channel,) = prepare(scene, request, self._cancel)
         run = Run(request.options.cores, cancel=self._cancel)
         layers, findings = restore_array(channel.plan, pixels, run, channel.sampled_frame)

@@ -23,7 +23,7 @@ SPARE_BYTES = 2**30
 
 @dataclass(eq=False)
 class Acquisition:
-    """One acquisition."""
+    """One run of a sequence: how many frames have come, and the folder that their results go to."""
 
     sequence: Any = None
     frames: int = 0
@@ -36,6 +36,7 @@ class Acquisition:
         return prod(filter(None, self.sequence.sizes.values())) if planned else 0
 
     def save(self, parent: Path, shot: Shot, scene: Scene, layers: dict[str, np.ndarray]) -> Path:
+        """Write a shot's layers into this acquisition's folder in `parent`, and return the result's path."""
         to_come = max(self.expected_frames - self.frames, 0) * shot.planes[0].nbytes
         if shutil.disk_usage(parent).free < to_come + SPARE_BYTES + sum(layer.nbytes for layer in layers.values()):
             raise InputError("the disk's free space is left to the raw frames")

@@ -59,7 +59,8 @@ def edited(scene: Scene, texts: Texts) -> tuple[Scene, Given, str | None]:
 
 
 def without_flags(message: str) -> str:
-    """
+    """A message for the widget, with each flag replaced by its field's label.
+
     >>> without_flags("Give --na, --pixel-size.")
     'Give NA, Pixel size (µm).'
     """

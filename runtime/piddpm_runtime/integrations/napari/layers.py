@@ -20,6 +20,7 @@ LETTERS = {"t": "T", "time": "T", "c": "C", "channel": "C", "z": "Z"}
 
 
 def pixels_of(layer: Any) -> Any:
+    """A layer's array at full size."""
     return layer.data[0] if layer.multiscale else layer.data
 
 
@@ -33,7 +34,7 @@ def scene_of(layer: Any) -> Scene:
     if not lengths[-1] and not scene.pixel_um and abs(layer.scale[-1]) < 1:  # Without units, µm are the custom.
         lengths = [abs(step) if step != 1 else None for step in layer.scale]
     if lengths[-1] and abs(abs(layer.scale[-2] / layer.scale[-1]) - 1) > SQUARE_TOLERANCE:
-        raise InputError("This layer's pixels are not square. Resample it, or mend its scale.")
+        raise InputError("This layer's pixels are not square. Resample it, or correct its scale.")
 
     axes = scene.axes
     for place, (label, unit) in enumerate(zip(layer.axis_labels[:-2], layer.units, strict=False)):

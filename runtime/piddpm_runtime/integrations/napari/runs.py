@@ -23,6 +23,8 @@ PREVIEW_VOXELS = 2**21  # Of each channel. A larger view is previewed in its mid
 
 @dataclass(frozen=True)
 class Result:
+    """The arrays of a restored layer or preview, by name, and where they belong."""
+
     layers: dict[str, np.ndarray]
     region: Region  # Of the input, with a slice for each axis.
     notes: list[str]
@@ -37,10 +39,12 @@ class Part:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The lengths of the axes that are kept."""
         return tuple(side.stop - side.start for side in self.region if isinstance(side, slice))
 
     @property
     def dtype(self) -> np.dtype:
+        """The array's own."""
         return np.dtype(self.array.dtype)
 
     def __getitem__(self, key: Any) -> np.ndarray:

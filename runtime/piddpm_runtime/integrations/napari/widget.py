@@ -37,6 +37,8 @@ AXES_HELP = "what each axis is, such as ZYX or TCYX"
 
 
 class RestoreWidget(QWidget):
+    """Shows the optics of a layer, and restores it or its visible part on another thread."""
+
     _advanced = Signal(int)
 
     def __init__(self, napari_viewer: napari.Viewer) -> None:
@@ -90,10 +92,12 @@ class RestoreWidget(QWidget):
 
     @property
     def layer(self) -> Image | None:
+        """The layer that is chosen."""
         return self._choices[self.layer_box.currentIndex()] if self._choices else None
 
     @property
     def running(self) -> bool:
+        """Whether a restoration or a preview is under way."""
         return self._worker is not None
 
     def _list_layers(self, event: Any = None) -> None:

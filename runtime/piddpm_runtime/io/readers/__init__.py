@@ -12,7 +12,7 @@ from piddpm_runtime.io.scene import Scene
 
 __all__ = ["is_image", "open_image"]
 
-# Each module has `read(path, handles) -> list[Stored]`. It is imported on first use, with its format's library.
+# Each module has `read(path, handles) -> list[StoredArray]`. It is imported on first use, with its format's library.
 READERS = {
     **dict.fromkeys([".tif", ".tiff", ".btf", ".tf2", ".tf8", ".lsm"], "tiff"),
     **dict.fromkeys([".dv", ".r3d", ".mrc"], "deltavision"),

@@ -19,6 +19,7 @@ for _library in ("tifffile", "liffile", "imagecodecs"):
 
 
 def cut_short(what: str = "its pixels") -> InputError:
+    """The error for a file that holds less than it describes."""
     return InputError(f"it is cut short or damaged: some of {what} are missing. Copy or export it again.")
 
 
@@ -32,11 +33,13 @@ class Access:
 
     @contextmanager
     def opening(self) -> Iterator[None]:
+        """As `reading`, with the library's warnings silenced too."""
         with _warning_filters, warnings.catch_warnings(action="ignore"), self.reading():
             yield
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """Hold the file for this thread, and turn any exception into an `InputError` that names it."""
         with self._lock:
             if self._closed:
                 raise RuntimeError(f"{self._path} is closed. Read its pixels inside the `with open_image` block.")

@@ -17,7 +17,7 @@ from pylibCZIrw.czi import CziReader, Rectangle, open_czi
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.readers import objectives, values
 from piddpm_runtime.io.readers.access import cut_short
-from piddpm_runtime.io.readers.stored import RGB, Index, Stored
+from piddpm_runtime.io.readers.stored import RGB, Index, StoredArray
 from piddpm_runtime.io.readers.zeiss import zen_channel
 from piddpm_runtime.io.scene import Channel
 
@@ -29,7 +29,8 @@ Key = tuple[int, int, int]  # T, Z and C.
 Tile = dict[Key, dict[int, Rectangle]]  # Where each plane lies, for each index along H: a phase or detector element.
 
 
-def read(path: Path, handles: ExitStack) -> list[Stored]:
+def read(path: Path, handles: ExitStack) -> list[StoredArray]:
+    """An array for each scene of a Zeiss file, split where its tiles or pixel types do not fit together."""
     file = handles.enter_context(open_czi(str(path)))
     metadata = ElementTree.fromstring(file.raw_metadata)
     channels = _channels(metadata, file.total_bounding_box["C"][1])
@@ -107,7 +108,7 @@ def _is_full(tile: Tile) -> bool:
     return math.prod(map(len, _steps(tile))) == len(tile)
 
 
-def _stored(file: CziReader, field: dict[str, int], tile: Tile, described: list[Channel]) -> Stored:
+def _stored(file: CziReader, field: dict[str, int], tile: Tile, described: list[Channel]) -> StoredArray:
     steps = times, slices, numbers = _steps(tile)
     size = values.agreed((box.h, box.w) for boxes in tile.values() for box in boxes.values())
     if size is None:
@@ -132,7 +133,7 @@ def _stored(file: CziReader, field: dict[str, int], tile: Tile, described: list[
         return total
 
     channels = {"C": [described[number] for number in numbers], "S": samples}
-    return Stored("TZCS", [*map(len, steps), len(samples) or 1], size, dtype, read_plane, channels)
+    return StoredArray("TZCS", [*map(len, steps), len(samples) or 1], size, dtype, read_plane, channels)
 
 
 def _holds_elements(tile: Tile, channels: list[Channel]) -> bool:

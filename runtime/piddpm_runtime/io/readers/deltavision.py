@@ -15,7 +15,7 @@ from mrcfile.utils import data_dtype_from_header
 
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.readers import objectives, raw, values
-from piddpm_runtime.io.readers.stored import Index, Stored, check_size
+from piddpm_runtime.io.readers.stored import Index, StoredArray, check_size
 from piddpm_runtime.io.scene import Channel
 
 HEADER_BYTES = 1024
@@ -39,10 +39,12 @@ class Header(NamedTuple):
     byte_order: str
 
     def at(self, offset: int, layout: str) -> tuple[Any, ...]:
+        """The values at this byte, by a `struct` layout in the file's byte order."""
         return struct.unpack_from(self.byte_order + layout, self.content, offset)
 
 
-def read(path: Path, handles: ExitStack) -> list[Stored]:
+def read(path: Path, handles: ExitStack) -> list[StoredArray]:
+    """The one array of a DeltaVision or standard MRC file, with the top row first."""
     handle = handles.enter_context(path.open("rb"))
     content = raw.read_bytes(handle, 0, HEADER_BYTES)
     byte_order = BYTE_ORDERS.get(content[96:98])
@@ -51,7 +53,7 @@ def read(path: Path, handles: ExitStack) -> list[Stored]:
 
 def _sections(
     handle: BinaryIO, start: int, axes: str, sizes: Sequence[int], plane: tuple[int, int], dtype: np.dtype
-) -> Stored:
+) -> StoredArray:
     """Both formats store the bottom row first. It is read last, as Bio-Formats and Fiji show it."""
     check_size(plane, math.prod(sizes))
     strides = (plane[1] * dtype.itemsize, dtype.itemsize)
@@ -63,10 +65,10 @@ def _sections(
         from_bottom = slice(plane[0] - rows.stop, plane[0] - rows.start)
         return raw.read_window(handle, start + section * section_bytes, dtype, strides, from_bottom, columns)[::-1]
 
-    return Stored(axes, sizes, plane, dtype, read_plane)
+    return StoredArray(axes, sizes, plane, dtype, read_plane)
 
 
-def _standard(path: Path, handle: BinaryIO) -> Stored:
+def _standard(path: Path, handle: BinaryIO) -> StoredArray:
     with mrcfile.open(path, header_only=True, permissive=True) as file:  # Older files lack the "MAP" mark.
         header = file.header
     sections = int(header.nz)
@@ -80,7 +82,7 @@ def _standard(path: Path, handle: BinaryIO) -> Stored:
     return replace(stored, pixel_um=(height, width), z_step_um=z_step)
 
 
-def _deltavision(header: Header, handle: BinaryIO) -> Stored:
+def _deltavision(header: Header, handle: BinaryIO) -> StoredArray:
     width, height, sections, pixel_type = header.at(0, "4i")
     dx, dy, dz = header.at(40, "3f")
     (record_bytes,), (image_type, lens_number) = header.at(92, "i"), header.at(160, "2h")

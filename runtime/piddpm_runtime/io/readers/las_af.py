@@ -12,11 +12,13 @@ OBJECTIVE = {"Objective": "ObjectiveName", **{name: name for name in ("Numerical
 
 
 def objective(image: Element) -> dict[str, str]:
+    """What the records say of the objective, under LAS X's names."""
     found = ((record.get("Attribute", ""), record.get("Variant")) for record in image.iter("FilterSettingRecord"))
     return {OBJECTIVE[name]: value for name, value in found if name in OBJECTIVE and value}
 
 
 def has_camera(image: Element) -> bool:
+    """Whether the image is from a camera, and not from a scanner."""
     return any(name == "CameraName" or name.startswith("WFC") for name in _scan(image))
 
 

@@ -11,7 +11,7 @@ from liffile import LifFile
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.readers import leica, raw, values
 from piddpm_runtime.io.readers.access import cut_short
-from piddpm_runtime.io.readers.stored import MAX_CHANNELS, Index, Stored
+from piddpm_runtime.io.readers.stored import MAX_CHANNELS, Index, StoredArray
 from piddpm_runtime.io.scene import Channel
 
 X, Y, Z, T, EMISSION, ROTATION, EXCITATION, MOSAIC = "1", "2", "3", "4", "5", "6", "9", "10"
@@ -19,7 +19,8 @@ AXES = {Z: "Z", T: "T", EMISSION: "E", EXCITATION: "E", ROTATION: "P", MOSAIC: "
 DECONVOLVED = re.compile(r"_(Lng|[SL]VCC)(_|$)")  # What Lightning and Thunder add to the name of their result.
 
 
-def read(path: Path, handles: ExitStack) -> list[Stored]:
+def read(path: Path, handles: ExitStack) -> list[StoredArray]:
+    """An array for each image of a Leica project."""
     file = handles.enter_context(LifFile(path))
     if file.xml_element.find(".//Data/SingleMoleculeDetection[@IsImage='true']") is not None:
         raise InputError("it holds photon arrival times (FLIM). Export the intensity images on their own.")
@@ -32,7 +33,7 @@ def read(path: Path, handles: ExitStack) -> list[Stored]:
     ]
 
 
-def _stored(file: LifFile, element: Element, image: Element, block_id: str) -> Stored:
+def _stored(file: LifFile, element: Element, image: Element, block_id: str) -> StoredArray:
     name = element.get("Name", "")
     described = sorted(image.iter("DimensionDescription"), key=lambda axis: -int(axis.attrib["BytesInc"]))
     axes = {axis.attrib["DimID"]: axis for axis in described}
@@ -60,7 +61,7 @@ def _stored(file: LifFile, element: Element, image: Element, block_id: str) -> S
     spectra = {key: _spectrum(image, axes[key]) for key in (EMISSION, EXCITATION) if key in axes}
     if len(spectra) > 1:
         raise InputError(f"its series {name} sweeps both emission and excitation. Export one sweep of it.")
-    return Stored(
+    return StoredArray(
         [*(AXES.get(key, "Q") for key in axes), "C"],
         [*map(_length, axes.values()), len(samples)],
         (_length(y), _length(x)),

@@ -13,7 +13,7 @@ import numpy as np
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.readers import nikon, raw, values
 from piddpm_runtime.io.readers.access import cut_short
-from piddpm_runtime.io.readers.stored import RGB, Index, Stored
+from piddpm_runtime.io.readers.stored import RGB, Index, StoredArray
 
 LOOPS = {"TimeLoop": "T", "NETimeLoop": "T", "ZStackLoop": "Z", "XYPosLoop": "P"}
 
@@ -22,10 +22,12 @@ class Unmapped(io.BufferedReader):
     """A file that nd2 has to read. Were it mapped, memory would grow with each frame."""
 
     def fileno(self) -> int:
+        """Refused, so that the file cannot be mapped."""
         raise io.UnsupportedOperation
 
 
-def read(path: Path, handles: ExitStack) -> list[Stored]:
+def read(path: Path, handles: ExitStack) -> list[StoredArray]:
+    """The one array of a Nikon file, with an axis for each loop of its experiment."""
     handle = handles.enter_context(Unmapped(io.FileIO(path)))
     file = handles.enter_context(nd2.ND2File(handle))
     loops: list[Any] = file.experiment
@@ -51,7 +53,7 @@ def read(path: Path, handles: ExitStack) -> list[Stored]:
     width, height, z_step = (step if is_calibrated else None for step, is_calibrated in stated)
     parameters = {LOOPS.get(loop.type): loop.parameters for loop in loops}
     return [
-        Stored(
+        StoredArray(
             [*(LOOPS.get(loop.type, "Q") for loop in loops), "C", "S"],
             [*counts, frame_shape[0], depth],
             frame_shape[1:3],

@@ -49,6 +49,7 @@ def described(lens: Mapping[str, str], settings: Mapping[str, str]) -> dict[str,
 
 
 def magnification(name: str | None) -> float | None:
+    """The magnification in an objective's name, if it has one."""
     engraved = NAME.search(name or "")
     return values.positive(engraved and engraved[1].replace(",", "."))
 

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.readers import instruments, objectives, values
-from piddpm_runtime.io.readers.stored import MAX_CHANNELS, Stored
+from piddpm_runtime.io.readers.stored import MAX_CHANNELS, StoredArray
 from piddpm_runtime.io.scene import Channel
 
 MODULO_AXES = {"lambda": "E", "tile": "P", "angle": "P", "other": "Q"}
@@ -24,13 +24,14 @@ def parse(xml: str | bytes) -> Element:
 
 
 def pixels_of(image: Element) -> Element:
+    """An image's Pixels element, which it must have."""
     pixels = image.find("Pixels")
     if pixels is None:
         raise InputError("its OME metadata describes no pixels.")
     return pixels
 
 
-def described(stored: Stored, ome: Element, image: Element) -> Stored:
+def described(stored: StoredArray, ome: Element, image: Element) -> StoredArray:
     """`stored`, with all that the XML says about `image`."""
     pixels = pixels_of(image)
     lens, settings = _objective(ome, image)

@@ -15,7 +15,7 @@ from zarr.storage import LocalStore
 
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.readers import ome_xml, values
-from piddpm_runtime.io.readers.stored import MAX_PLANE_PIXELS, Index, Stored
+from piddpm_runtime.io.readers.stored import MAX_PLANE_PIXELS, Index, StoredArray
 from piddpm_runtime.io.scene import Channel
 
 # By name or by type. The last two are refused.
@@ -26,7 +26,8 @@ Spans = tuple[tuple[int, int], ...]
 ReadBlock = Callable[[str, Spans], np.ndarray]
 
 
-def read(path: Path, handles: ExitStack) -> list[Stored]:
+def read(path: Path, handles: ExitStack) -> list[StoredArray]:
+    """The full-size array of each image in a store, a collection or a plate."""
     if not any((path / name).is_file() for name in ("zarr.json", ".zgroup")):
         raise InputError("it is not an OME-Zarr group.")
     root = zarr.open_group(handles.enter_context(LocalStore(path, read_only=True)), mode="r")
@@ -83,7 +84,9 @@ def _image_paths(root: zarr.Group) -> list[str]:
     raise InputError("it is a Zarr store with no OME metadata.")
 
 
-def _stored(array: zarr.Array, multiscale: dict[str, Any], stated: dict[str, Any], read_block: ReadBlock) -> Stored:
+def _stored(
+    array: zarr.Array, multiscale: dict[str, Any], stated: dict[str, Any], read_block: ReadBlock
+) -> StoredArray:
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", "tczyx")]
     names = [axis["name"].lower() for axis in axes]
     if len(axes) != array.ndim or names[-2:] != ["y", "x"]:
@@ -109,7 +112,7 @@ def _stored(array: zarr.Array, multiscale: dict[str, Any], stated: dict[str, Any
         return block[tuple(at % depth for at, depth in zip(index, depths, strict=True))]
 
     shown = stated.get("omero", {}).get("channels", [])
-    return Stored(
+    return StoredArray(
         labels[:-2],
         array.shape[:-2],
         array.shape[-2:],
@@ -122,7 +125,7 @@ def _stored(array: zarr.Array, multiscale: dict[str, Any], stated: dict[str, Any
     )
 
 
-def _completed(stored: Stored, from_xml: Stored) -> Stored:
+def _completed(stored: StoredArray, from_xml: StoredArray) -> StoredArray:
     """The XML has the optics, and no placeholder for a missing time step. The arrays' own metadata fills its gaps."""
     shown, acquired = stored.channels["C"], from_xml.channels["C"]
     if len(shown) == len(acquired):

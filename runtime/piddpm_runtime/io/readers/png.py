@@ -10,13 +10,14 @@ from PIL.PngImagePlugin import PngImageFile
 
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.readers import raw, values
-from piddpm_runtime.io.readers.stored import RGB, Index, Stored
+from piddpm_runtime.io.readers.stored import RGB, Index, StoredArray
 
 DEPTH_AND_TYPE = 24  # Where the header gives the bits of a sample, then the colour type.
 HAS_COLOUR = 2  # A bit of the colour type.
 
 
-def read(path: Path, handles: ExitStack) -> list[Stored]:
+def read(path: Path, handles: ExitStack) -> list[StoredArray]:
+    """The one plane, with its colours as samples and without alpha."""
     handle = handles.enter_context(path.open("rb"))
     header = PngImageFile(handle)
     if header.is_animated:
@@ -36,5 +37,7 @@ def read(path: Path, handles: ExitStack) -> list[Stored]:
 
     handles.callback(decoded.cache_clear)
     return [
-        Stored("S", [len(samples) or 1], header.size[::-1], dtype, read_plane, {"S": samples}, pixel_um=(height, width))
+        StoredArray(
+            "S", [len(samples) or 1], header.size[::-1], dtype, read_plane, {"S": samples}, pixel_um=(height, width)
+        )
     ]

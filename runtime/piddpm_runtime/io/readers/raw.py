@@ -9,17 +9,23 @@ from piddpm_runtime.io.readers.access import cut_short
 
 
 class Handle(Protocol):
-    def seek(self, offset: int, whence: int = ..., /) -> int: ...
+    """An open binary file, or what a library wraps one in."""
 
-    def read(self, size: int, /) -> bytes: ...
+    def seek(self, offset: int, whence: int = ..., /) -> int:
+        """Move, and return the new position."""
+
+    def read(self, size: int, /) -> bytes:
+        """Up to `size` bytes."""
 
 
 def check_reaches(handle: Handle, end: int) -> None:
+    """Refuse a file of fewer than `end` bytes."""
     if handle.seek(0, os.SEEK_END) < end:
         raise cut_short()
 
 
 def read_bytes(handle: Handle, start: int, count: int) -> bytes:
+    """Exactly `count` bytes, from byte `start`."""
     check_reaches(handle, start + count)
     handle.seek(start)
     return handle.read(count)

@@ -29,12 +29,13 @@ Read = Callable[[Index, slice, slice], np.ndarray]
 
 
 @dataclass(frozen=True)
-class Stored:
-    """What a reader finds: planes of `plane` = (height, width), along `axes` of lengths `sizes`.
+class StoredArray:
+    """What a reader returns: planes of `plane` = (height, width), along `axes` of lengths `sizes`, still on disk.
 
     An axis is T, Z, Q, P (positions or tiles), C, E (a spectrum) or S (the samples of a pixel). Any other label
     says in words what the axis is, and is refused if the axis is longer than 1. `channels` describes the indices
     along C, E and S. `read` takes an index along each axis, then the rows and columns, in bounds and with no step.
+    It is called by one thread at a time, while the file is open. What the file does not state is left None.
     """
 
     axes: Sequence[str]
@@ -57,13 +58,14 @@ class Stored:
         return [at for at, axis in enumerate(self.axes) if axis in labels]
 
     def length(self, places: Sequence[int]) -> int:
+        """The number of index combinations along the axes at these places."""
         return math.prod(int(self.sizes[at]) for at in places)
 
 
 class Planes:
     """The pixels of one position. Each of its axes runs over one group of the stored axes."""
 
-    def __init__(self, stored: Stored, access: Access, groups: list[list[int]], position: int) -> None:
+    def __init__(self, stored: StoredArray, access: Access, groups: list[list[int]], position: int) -> None:
         self._stored, self._access, self._groups, self._position = stored, access, groups, position
         self.shape = (*(stored.length(group) for group in groups), *map(int, stored.plane))
         self.dtype = stored.dtype.newbyteorder("=")
@@ -86,7 +88,7 @@ class Planes:
             return np.array(window[:: rows.step, :: columns.step], self.dtype, order="C")
 
 
-def scenes(stored: Stored, access: Access) -> list[Scene]:
+def scenes(stored: StoredArray, access: Access) -> list[Scene]:
     """One scene for each position."""
     _check(stored)
     groups = _groups(stored)
@@ -126,7 +128,7 @@ def check_size(plane: Sequence[int], planes: int = 1) -> None:
         )
 
 
-def _check(stored: Stored) -> None:
+def _check(stored: StoredArray) -> None:
     for axis, size in zip(stored.axes, stored.sizes, strict=True):
         if axis not in KNOWN_AXES and size > 1:
             raise InputError(
@@ -143,14 +145,14 @@ def _check(stored: Stored) -> None:
             raise InputError(f"it claims {count:,} {what}. The limit is {limit:,}.")
 
 
-def _groups(stored: Stored) -> list[list[int]]:
+def _groups(stored: StoredArray) -> list[list[int]]:
     """The stored axes behind each leading axis of a scene. All kinds of channel share one."""
     groups = [[at] for at in stored.along("T", "Z", "Q")]
     groups.append([at for at in stored.along(*CHANNEL_AXES) if stored.sizes[at] > 1])
     return sorted(group for group in groups if stored.length(group) > 1)
 
 
-def _channels(stored: Stored) -> list[Channel]:
+def _channels(stored: StoredArray) -> list[Channel]:
     """Every combination of channel, wavelength and sample, in the order of the scene's C axis."""
     lengths = [(stored.axes[at], stored.sizes[at]) for at in stored.along(*CHANNEL_AXES)]
     if "C" not in stored.axes:
@@ -183,7 +185,7 @@ def _with_recorded_optics(channels: list[Channel], record: dict[str, Any] | None
     return tuple(completed)
 
 
-def _spacing(stored: Stored) -> tuple[float | None, float | None]:
+def _spacing(stored: StoredArray) -> tuple[float | None, float | None]:
     """The pixel size and the z step."""
     height, width = (possible("pixel_um", side) for side in stored.pixel_um)
     z_step = possible("z_step_um", stored.z_step_um)
@@ -195,7 +197,7 @@ def _spacing(stored: Stored) -> tuple[float | None, float | None]:
     return pixel, z_step
 
 
-def _name(stored: Stored, position: int, count: int) -> str | None:
+def _name(stored: StoredArray, position: int, count: int) -> str | None:
     if count == 1:
         return stored.name or None
     label = stored.position_names[position] if position < len(stored.position_names) else None

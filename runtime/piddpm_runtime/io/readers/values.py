@@ -37,14 +37,17 @@ def positive(value: Any) -> float | None:
 
 
 def micrometres(value: Any, unit: str | None) -> float | None:
+    """A stated length in µm, or None if it or its unit cannot be used."""
     return _converted(value, unit, MICROMETRES)
 
 
 def nanometres(value: Any, unit: str | None) -> float | None:
+    """As `micrometres`, in nm."""
     return positive(1000 * (micrometres(value, unit) or 0))
 
 
 def seconds(value: Any, unit: str | None) -> float | None:
+    """A stated time in seconds, or None if it or its unit cannot be used."""
     return _converted(value, unit, SECONDS)
 
 

@@ -51,7 +51,7 @@ class Blank:
 
 
 @dataclass(frozen=True)
-class Stored:
+class TiffArray:
     """One uncompressed scene in an open file. It takes an integer for each leading axis, then two slices."""
 
     file: IO[bytes]
@@ -77,7 +77,7 @@ class Stored:
 
 
 @contextmanager
-def create(path: Path, scenes: Sequence[Scene], finished: Finished | None = None) -> Iterator[list[Stored]]:
+def create(path: Path, scenes: Sequence[Scene], finished: Finished | None = None) -> Iterator[list[TiffArray]]:
     """Yield an array to fill for each scene. The file appears at `path` only if the block succeeds."""
     layouts = [(scene.pixels.shape, scene.pixels.dtype) for scene in scenes]
     size = sum(prod(shape[:-2]) * (prod(shape[-2:]) * dtype.itemsize + 512) for shape, dtype in layouts)
@@ -98,19 +98,19 @@ def create(path: Path, scenes: Sequence[Scene], finished: Finished | None = None
                 )
                 assert placed is not None
                 starts.append(placed[0])
-        yield [Stored(file, start, *layout) for start, layout in zip(starts, layouts, strict=True)]
+        yield [TiffArray(file, start, *layout) for start, layout in zip(starts, layouts, strict=True)]
         if finished and (final := ome_xml(finished())) != description:
             file.seek(0)
             tifffile.tiffcomment(file, final)
 
 
 @contextmanager
-def scratch(path: Path, scenes: Sequence[Scene]) -> Iterator[list[Stored]]:
+def scratch(path: Path, scenes: Sequence[Scene]) -> Iterator[list[TiffArray]]:
     """Arrays as from `create`, on the disk that `path` will be on. They are gone after the block, or after a kill."""
     layouts = [(scene.pixels.shape, scene.pixels.dtype) for scene in scenes]
     starts = accumulate((prod(shape) * dtype.itemsize for shape, dtype in layouts), initial=0)
     with TemporaryFile(prefix=".piddpm-", dir=next(filter(Path.exists, path.absolute().parents))) as file:
-        yield [Stored(file, start, *layout) for start, layout in zip(starts, layouts, strict=False)]
+        yield [TiffArray(file, start, *layout) for start, layout in zip(starts, layouts, strict=False)]
 
 
 def write(path: Path, scenes: Sequence[Scene]) -> None:
@@ -124,6 +124,7 @@ def write(path: Path, scenes: Sequence[Scene]) -> None:
 
 
 def ome_xml(scenes: Sequence[Scene], in_tiff: bool = True) -> bytes:
+    """The scenes' description. Without `in_tiff` it points to no pages, as a Zarr store needs."""
     root, first_page = Element("OME", xmlns=SCHEMA, Creator=f"piddpm {__version__}"), 0
     instrument = _add(root, "Instrument", ID="Instrument:0")
     for number, scene in enumerate(scenes):

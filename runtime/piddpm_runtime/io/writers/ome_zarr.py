@@ -32,7 +32,7 @@ KINDS = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"} 
 
 
 @dataclass(frozen=True)
-class Stored:
+class ZarrArray:
     """One scene's full-size array, indexed in the scene's own order of axes."""
 
     array: Any
@@ -41,10 +41,12 @@ class Stored:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """In the scene's order of axes."""
         return tuple(self.array.shape[_ordered(self.axes).index(axis)] for axis in self.axes)
 
     @property
     def dtype(self) -> np.dtype:
+        """The type that is stored."""
         return self.array.dtype
 
     def __getitem__(self, key: tuple) -> np.ndarray:
@@ -65,7 +67,7 @@ def create(
     job: str,
     threads: int,
     finished: Finished | None = None,
-) -> Iterator[list[Stored]]:
+) -> Iterator[list[ZarrArray]]:
     """Yield an array to fill for each scene, in (Y, X) chunks of the given sizes.
 
     The work lies in a hidden folder with no image metadata, and moves to `path` only if the block succeeds.
@@ -90,7 +92,9 @@ def create(
 
 
 @contextmanager
-def scratch(path: Path, scenes: Sequence[Scene], chunks: Sequence[Sequence[int]], job: str) -> Iterator[list[Stored]]:
+def scratch(
+    path: Path, scenes: Sequence[Scene], chunks: Sequence[Sequence[int]], job: str
+) -> Iterator[list[ZarrArray]]:
     """Arrays as from `create`, and resumed alike, which are deleted once the block succeeds."""
     hidden = _hidden(path, f"{job}-scratch")
     with _unfinished(path, job, hidden, scenes, chunks) as (_, _, arrays):
@@ -101,7 +105,7 @@ def scratch(path: Path, scenes: Sequence[Scene], chunks: Sequence[Sequence[int]]
 @contextmanager
 def _unfinished(
     path: Path, job: str, hidden: Path, scenes: Sequence[Scene], chunks: Sequence[Sequence[int]]
-) -> Iterator[tuple[Any, list[Any], list[Stored]]]:
+) -> Iterator[tuple[Any, list[Any], list[ZarrArray]]]:
     """The root, and each scene's group and array. What other jobs left for this path is deleted."""
     for other in hidden.parent.glob(f"{partial_prefix(path)}*.partial"):
         if other not in (_hidden(path, job), _hidden(path, f"{job}-scratch")):
@@ -111,7 +115,7 @@ def _unfinished(
     ledger, arrays = hidden / LEDGER, []
     for number, (scene, group, chunk) in enumerate(zip(scenes, groups, chunks, strict=True)):
         shape = [scene.size(axis) for axis in _ordered(scene.axes)]
-        arrays.append(Stored(_level(group, 0, shape, scene.pixels.dtype, chunk), scene.axes, ledger / str(number)))
+        arrays.append(ZarrArray(_level(group, 0, shape, scene.pixels.dtype, chunk), scene.axes, ledger / str(number)))
         arrays[-1].ledger.mkdir(parents=True, exist_ok=True)
     try:
         yield root, groups, arrays

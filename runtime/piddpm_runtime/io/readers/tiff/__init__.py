@@ -3,12 +3,13 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from piddpm_runtime.io.readers.stored import Stored
+from piddpm_runtime.io.readers.stored import StoredArray
 from piddpm_runtime.io.readers.tiff import imagej, lsm, micromanager, ome, plain
 from piddpm_runtime.io.readers.tiff.files import TiffFiles
 
 
-def read(path: Path, handles: ExitStack) -> list[Stored]:
+def read(path: Path, handles: ExitStack) -> list[StoredArray]:
+    """The arrays of a TIFF, by the conventions of whichever program wrote it."""
     files = TiffFiles(path)
     handles.callback(files.close)
     tiff = files.main

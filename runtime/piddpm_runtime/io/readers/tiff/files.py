@@ -28,12 +28,14 @@ class TiffFiles:
         return self._others[path]
 
     def page(self, path: Path, number: int) -> TiffPage:
+        """A page of any file of the set, counted from 0."""
         pages = self[path].pages
         if not 0 <= number < len(pages):
             raise cut_short(f"the planes of {path.name}")
         return pages.get(number, cache=False).aspage()
 
     def close(self) -> None:
+        """Close every file that is open."""
         for tiff in (self.main, *self._others.values()):
             tiff.close()
 

@@ -9,11 +9,12 @@ from tifffile import TiffFile
 
 from piddpm_runtime.io.readers import values
 from piddpm_runtime.io.readers.access import cut_short
-from piddpm_runtime.io.readers.stored import Stored, check_size
+from piddpm_runtime.io.readers.stored import StoredArray, check_size
 from piddpm_runtime.io.readers.tiff import imagej_info, plain
 
 
-def read(tiff: TiffFile) -> Stored:
+def read(tiff: TiffFile) -> StoredArray:
+    """The hyperstack, with ImageJ's calibration and any optics that it kept from the original file."""
     stated = tiff.imagej_metadata or {}
     page = tiff.pages.first
     check_size(page.shaped[2:4], math.prod(stated.get(axis, 1) for axis in ("frames", "slices", "channels")))

@@ -7,14 +7,15 @@ from tifffile import TiffFile
 
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.readers import instruments, objectives, values
-from piddpm_runtime.io.readers.stored import Stored
+from piddpm_runtime.io.readers.stored import StoredArray
 from piddpm_runtime.io.readers.tiff import plain
 from piddpm_runtime.io.scene import Channel
 
 IMAGE_SCANS = (0, 3, 6)  # xyz, and time series of xy and of xyz. The others scan lines, points or regions.
 
 
-def read(tiff: TiffFile) -> Stored:
+def read(tiff: TiffFile) -> StoredArray:
+    """The scan, with its spacing and channels."""
     stated = tiff.lsm_metadata or {}
     if stated["ScanType"] not in IMAGE_SCANS:
         raise InputError("it is a line or point scan, not an image in X and Y.")

@@ -13,7 +13,7 @@ from tifffile import TiffFile, TiffPage
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.readers import values
 from piddpm_runtime.io.readers.access import cut_short
-from piddpm_runtime.io.readers.stored import Index, Stored
+from piddpm_runtime.io.readers.stored import Index, StoredArray
 from piddpm_runtime.io.readers.tiff import pages
 from piddpm_runtime.io.readers.tiff.files import TiffFiles
 from piddpm_runtime.io.scene import Channel
@@ -33,7 +33,8 @@ def holds_dataset(tiff: TiffFile) -> bool:
     return "IndexMap" in (tiff.micromanager_metadata or {}) or "Axes" in _tags(tiff.pages.first)
 
 
-def read(files: TiffFiles) -> list[Stored]:
+def read(files: TiffFiles) -> list[StoredArray]:
+    """An array for each position, from all the files that the stack continues in."""
     planes = [plane for path in _parts(files.path) for plane in _planes(path, files)]
     found = []
     for position in _split(planes, POSITIONS):
@@ -99,7 +100,7 @@ def _is_full(planes: list[Plane]) -> bool:
     return math.prod(map(len, _steps(planes).values())) == len(planes)
 
 
-def _stored(planes: list[Plane], files: TiffFiles) -> Stored:
+def _stored(planes: list[Plane], files: TiffFiles) -> StoredArray:
     steps = _steps(planes)
     places = {tuple(map(coordinates.get, steps)): place for coordinates, place in planes}
     if not _is_full(planes) or len(places) != len(planes):
@@ -123,7 +124,7 @@ def _stored(planes: list[Plane], files: TiffFiles) -> Stored:
     pixel = values.positive(tags.get("PixelSizeUm", summary.get("PixelSize_um")))
     channels = [_channel(step, _tags(page(channel=at)), summary) for at, step in enumerate(steps["channel"])]
     position = " ".join(f"{axis} {planes[0][0][axis]}" for axis in POSITIONS if axis in planes[0][0])
-    return Stored(
+    return StoredArray(
         [*(AXES.get(name, "Q") for name in steps), "S"],
         [*map(len, steps.values()), len(samples)],
         first.shaped[2:4],

@@ -11,13 +11,13 @@ import numpy as np
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.readers import ome_xml
 from piddpm_runtime.io.readers.access import cut_short
-from piddpm_runtime.io.readers.stored import Index, Stored, check_size
+from piddpm_runtime.io.readers.stored import Index, StoredArray, check_size
 from piddpm_runtime.io.readers.tiff import pages
 from piddpm_runtime.io.readers.tiff.files import TiffFiles
 
 
-class Run(NamedTuple):
-    """Consecutive planes on consecutive pages: one TiffData element."""
+class TiffData(NamedTuple):
+    """One element of that name: a block of consecutive planes on consecutive pages."""
 
     plane: int
     length: int
@@ -25,7 +25,7 @@ class Run(NamedTuple):
     page: int
 
 
-def read(files: TiffFiles) -> list[Stored]:
+def read(files: TiffFiles) -> list[StoredArray]:
     """The images that have planes in this file. Those of its set that lie wholly in other files belong to them."""
     ome = ome_xml.parse(files.main.pages.first.description)
     own_uuid = ome.get("UUID")
@@ -39,9 +39,13 @@ def read(files: TiffFiles) -> list[Stored]:
         name: files.path if name is None or uuid == own_uuid or len(names) == 1 else files.path.parent / name
         for name, uuid in names.items()
     }
-    images = [(image, _runs(image, paths, files)) for image in ome.findall("Image")]
-    _check_all_described(files, [run for _, runs in images for run in runs if run.path == files.path])
-    return [_stored(ome, image, runs, files) for image, runs in images if any(run.path == files.path for run in runs)]
+    images = [(image, _blocks(image, paths, files)) for image in ome.findall("Image")]
+    _check_all_described(files, [block for _, blocks in images for block in blocks if block.path == files.path])
+    return [
+        _stored(ome, image, blocks, files)
+        for image, blocks in images
+        if any(block.path == files.path for block in blocks)
+    ]
 
 
 def _grid(image: Element) -> dict[str, int]:
@@ -54,34 +58,34 @@ def _grid(image: Element) -> dict[str, int]:
     return sizes
 
 
-def _runs(image: Element, paths: dict[str | None, Path], files: TiffFiles) -> list[Run]:
+def _blocks(image: Element, paths: dict[str | None, Path], files: TiffFiles) -> list[TiffData]:
     grid = _grid(image)
-    runs = []
+    blocks = []
     for data in image.iterfind("Pixels/TiffData"):
         uuid = data.find("UUID")
         path = files.path if uuid is None else paths[uuid.get("FileName")]
         plane = np.ravel_multi_index([int(data.get(f"First{axis}", 0)) for axis in grid], list(grid.values()))
         length = int(data.get("PlaneCount") or data.get("NumPlanes") or "IFD" in data.attrib)
-        runs.append(Run(int(plane), length or len(files[_existing(path)].pages), path, int(data.get("IFD", 0))))
-    return sorted(runs)
+        blocks.append(TiffData(int(plane), length or len(files[_existing(path)].pages), path, int(data.get("IFD", 0))))
+    return sorted(blocks)
 
 
-def _check_all_described(files: TiffFiles, runs: list[Run]) -> None:
-    """Every page of this file must be in a run, or be a thumbnail; and every run must be in the file."""
+def _check_all_described(files: TiffFiles, blocks: list[TiffData]) -> None:
+    """Every page of this file must be in a block, or be a thumbnail; and every block must be in the file."""
     left = np.ones(len(files.main.pages), bool)
-    for run in runs:
-        if run.page + run.length > len(left):
+    for block in blocks:
+        if block.page + block.length > len(left):
             raise cut_short("its planes")
-        left[run.page : run.page + run.length] = False
+        left[block.page : block.page + block.length] = False
     if not all(files.page(files.path, int(number)).is_reduced for number in np.flatnonzero(left)):
         raise InputError(f"its OME metadata describes only {np.sum(~left)} of its {len(left)} planes. Export it again.")
 
 
-def _stored(ome: Element, image: Element, runs: list[Run], files: TiffFiles) -> Stored:
+def _stored(ome: Element, image: Element, blocks: list[TiffData], files: TiffFiles) -> StoredArray:
     grid = _grid(image)
-    _check_covered(runs, math.prod(grid.values()))
-    paths = tuple(_existing(path) for path in dict.fromkeys(run.path for run in runs))
-    own = [run for run in runs if run.path == files.path]
+    _check_covered(blocks, math.prod(grid.values()))
+    paths = tuple(_existing(path) for path in dict.fromkeys(block.path for block in blocks))
+    own = [block for block in blocks if block.path == files.path]
     first = files.page(files.path, own[0].page)
     pages.check_whole(files.page(files.path, own[-1].page + own[-1].length - 1))
     pixels = ome_xml.pixels_of(image)
@@ -93,11 +97,11 @@ def _stored(ome: Element, image: Element, runs: list[Run], files: TiffFiles) -> 
 
     def read_plane(index: Index, rows: slice, columns: slice) -> np.ndarray:
         number = int(np.ravel_multi_index(index[:-1], sizes))
-        run = runs[bisect_right(runs, number, key=lambda run: run.plane) - 1]
-        page = files.page(run.path, run.page + number - run.plane)
+        block = blocks[bisect_right(blocks, number, key=lambda block: block.plane) - 1]
+        page = files.page(block.path, block.page + number - block.plane)
         return pages.read_sample(page, first, index[-1], rows, columns)
 
-    stored = Stored(
+    stored = StoredArray(
         [*axes, "S"],
         [*sizes, len(samples)],
         plane,
@@ -109,11 +113,11 @@ def _stored(ome: Element, image: Element, runs: list[Run], files: TiffFiles) -> 
     return ome_xml.described(stored, ome, image)
 
 
-def _check_covered(runs: list[Run], count: int) -> None:
+def _check_covered(blocks: list[TiffData], count: int) -> None:
     reached = 0
-    for run in runs:
-        if run.plane == reached:
-            reached += run.length
+    for block in blocks:
+        if block.plane == reached:
+            reached += block.length
     if reached < count:
         raise cut_short("its planes")
     if reached > count:

@@ -16,6 +16,7 @@ GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
 
 
 def pixel_type(page: TiffPage) -> np.dtype:
+    """The page's type of pixel, which numpy must have."""
     if page.dtype is None:
         raise InputError(f"its {page.bitspersample}-bit pixel type is not supported.")
     return page.dtype

@@ -8,7 +8,7 @@ from tifffile import RESUNIT, TIFF, TiffFile, TiffPage, TiffPageSeries
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.readers import values
 from piddpm_runtime.io.readers.access import cut_short
-from piddpm_runtime.io.readers.stored import Index, Stored, check_size
+from piddpm_runtime.io.readers.stored import Index, StoredArray, check_size
 from piddpm_runtime.io.readers.tiff import pages
 
 AXES = {**{axis: axis for axis in "TZCSEQ"}, "I": "Q", **dict.fromkeys("RMAJK", "P")}
@@ -20,14 +20,16 @@ UNITS: dict[int, str] = {
 }
 
 
-def read(tiff: TiffFile) -> list[Stored]:
+def read(tiff: TiffFile) -> list[StoredArray]:
+    """An array for each series that is neither a thumbnail nor a mask."""
     # tifffile takes any image of half the size for a pyramid level. Only the page's own flag is trusted here.
     found = [level for series in tiff.series for level in series.levels]
     full = [series for series in found if not (series.keyframe.is_reduced or series.keyframe.is_subifd)]
     return [from_series(series) for series in full or found[:1] if not series.keyframe.is_mask]
 
 
-def from_series(series: TiffPageSeries, labels: dict[str, str] = AXES) -> Stored:
+def from_series(series: TiffPageSeries, labels: dict[str, str] = AXES) -> StoredArray:
+    """A series as tifffile finds it. `labels` translates tifffile's axes."""
     key = series.keyframe
     separate, slices, height, width, interleaved = key.shaped
     check_size((height, width))
@@ -54,7 +56,7 @@ def from_series(series: TiffPageSeries, labels: dict[str, str] = AXES) -> Stored
     sizes = [*before, *after]
     if axes[y:] == ["S"]:
         sizes[-1] = len(samples)
-    return Stored(
+    return StoredArray(
         axes,
         sizes,
         (height, width),
