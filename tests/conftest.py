@@ -25,6 +25,39 @@ def data():
     return Path(os.environ["PIDDPM_DATA"])
 
 
+@pytest.fixture(scope="session")
+def released():
+    """The folder of small files that release 0.2.0 wrote. Copy them before changing them."""
+    return Path(__file__).parent / "released" / "0.2.0"
+
+
+@pytest.fixture
+def network(monkeypatch):
+    """Counts onnxruntime's `runs`. Before each, `before` gets the run's number, from 1, and may wait or raise."""
+    import onnxruntime
+
+    seen, run = SimpleNamespace(runs=0, before=lambda number: None), onnxruntime.InferenceSession.run
+
+    def counted(*arguments):
+        seen.runs += 1
+        seen.before(seen.runs)
+        return run(*arguments)
+
+    def fail_at(wanted, error):
+        """Raise `error` in that run from now on, and in no other."""
+        first = seen.runs
+
+        def before(number):
+            if number == first + wanted:
+                raise error
+
+        seen.before = before
+
+    seen.fail_at = fail_at
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", counted)
+    return seen
+
+
 @pytest.fixture
 def scope():
     return Microscope(na=1.4, emission_nm=520, pixel_um=0.065)

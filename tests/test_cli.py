@@ -1,8 +1,6 @@
 import subprocess
 import sys
 
-from piddpm import cli
-
 
 def test_help_loads_no_heavy_library():
     script = "import sys; from piddpm.cli import parser; parser().format_help(); print(*sys.modules)"
@@ -12,5 +10,5 @@ def test_help_loads_no_heavy_library():
 
 
 def test_training_without_torch_says_what_to_install(refused, monkeypatch):
-    monkeypatch.setattr(cli, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "lightning", None)  # As if it were not installed.
     assert "[train]" in refused("fit", "--config", "smoke")

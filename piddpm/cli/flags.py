@@ -1,7 +1,6 @@
 """The flags that several commands share."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ if TYPE_CHECKING:
 
 
 def add_optics(command: ArgumentParser) -> None:
+    """A flag for each optical value, and `--optics` for a file of them."""
     group = command.add_argument_group("optics", "A flag beats the file's metadata.")
     for name, flag in FLAGS.items():
         each = "; or one for each channel, with commas" if flag.each_channel else ""
@@ -20,17 +20,20 @@ def add_optics(command: ArgumentParser) -> None:
 
 
 def optics(options: Namespace) -> Given:
+    """The values that the flags of `add_optics` give."""
     typed = {name: getattr(options, flag.field) for name, flag in FLAGS.items()}
     return given_optics({name: text for name, text in typed.items() if text is not None}, options.optics)
 
 
 def add_axes(command: ArgumentParser) -> None:
+    """Add `--axes`."""
     command.add_argument(
         "--axes", help="what each axis is, such as ZYX, where the file does not say; ZYX=TYX corrects one that says ZYX"
     )
 
 
 def add_output(command: ArgumentParser, metavar: str, summary: str, default: Path | None = None) -> None:
+    """Add `-o`, which `summary` describes, and `--overwrite`."""
     command.add_argument(
         "-o", "--output", type=Path, required=not default, default=default, metavar=metavar, help=summary
     )
@@ -74,26 +77,32 @@ def add_sampling(group: Any, spread: str) -> None:
     group.add_argument("--regulariser-weight", type=float, metavar="X", help="its λ, such as 0.005")
 
 
-def request(arguments: Namespace) -> "Request":
-    from piddpm_runtime.batch.request import Request
-    from piddpm_runtime.options import Options
+def keywords(arguments: Namespace) -> dict[str, Any]:
+    """The flags of `add_request`, and `--overwrite`, as a program would give them."""
+    from piddpm_runtime.batch.keywords import CHOICES, OPTIONS
 
-    given = optics(arguments)
-    values = vars(arguments) | {name: each[0] for name, each in given.items()}
-    options = Options(**{item.name: values[item.name] for item in fields(Options) if values.get(item.name) is not None})
-    asked = Request(options, given, arguments.axes, arguments.channels, arguments.dtype)
-    return replace(asked, check=arguments.check, report=arguments.report, overwrite=arguments.overwrite)
+    return {name: getattr(arguments, name) for name in (*OPTIONS, *CHOICES)} | optics(arguments)
+
+
+def request(arguments: Namespace) -> "Request":
+    """The same as one request."""
+    from piddpm_runtime.batch.keywords import request_from
+
+    return request_from(keywords(arguments))
 
 
 def device(asked: "Request") -> str:
+    """The device that will do the work, for the line about each file."""
     from piddpm_runtime.models.devices import working_device
 
     return working_device(asked.options.device) if asked.options.method == "pi-ddpm" else "cpu"
 
 
 def absolute(text: str) -> Path:
+    """Parses a path that must stay right in another folder or process."""
     return Path(text).absolute()
 
 
 def numbers(text: str) -> tuple[int, ...]:
+    """Parses whole numbers with commas between them."""
     return tuple(map(int, text.split(",")))

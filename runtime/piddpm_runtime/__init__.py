@@ -14,13 +14,14 @@ from piddpm_runtime.errors import Cancelled, InputError
 from piddpm_runtime.optics.microscope import Microscope
 
 if TYPE_CHECKING:
+    from piddpm_runtime.batch.watching import watch
     from piddpm_runtime.optics.camera import Camera
     from piddpm_runtime.optics.psf import psf
     from piddpm_runtime.physics.simulation import simulate
     from piddpm_runtime.restorer import Restorer, restore
 
 __version__ = "0.3.0.dev0"
-__all__ = ["Camera", "Cancelled", "InputError", "Microscope", "Restorer", "psf", "restore", "simulate"]
+__all__ = ["Camera", "Cancelled", "InputError", "Microscope", "Restorer", "psf", "restore", "simulate", "watch"]
 
 # These need numpy, scipy and onnxruntime, which `piddpm --help` should not wait for.
 _ON_FIRST_USE = {
@@ -29,6 +30,7 @@ _ON_FIRST_USE = {
     "Restorer": "restorer",
     "restore": "restorer",
     "simulate": "physics.simulation",
+    "watch": "batch.watching",
 }
 
 

@@ -4,11 +4,13 @@ python tests/released/make.py tests/released/0.2.0
 """
 
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import tifffile
 
 from piddpm.cli import main
 from piddpm_runtime.lightfield import Coding, Optics, Voxels, calibrate, train
@@ -62,6 +64,22 @@ def write_light_field(folder: Path) -> None:
     train(optics, Voxels(-10, 10, 10), examples=6, iterations=8, coding=Coding(atoms=8)).save(folder / "dictionary.npz")
 
 
+def write_results(folder: Path) -> None:
+    """One image, with what `piddpm restore` and `piddpm watch` make of it."""
+    images = folder / "images"
+    images.mkdir(exist_ok=True)
+    image = np.random.default_rng(0).poisson(80, (32, 32)).astype(np.uint16)
+    tifffile.imwrite(images / "a.tif", image, metadata=None)
+    flags = ["--na=1.4", "--emission=520", "--pixel-size=0.065"]
+    run("restore", images, "-o", folder / "restored", *flags, "--uncertainty", "--report")
+    command = [sys.executable, "-m", "piddpm", "watch", images, "-o", folder / "watched", *flags]
+    with subprocess.Popen([*command, "--method=wiener", "--axes=TYX"], stdout=subprocess.PIPE, text=True) as watch:
+        next(line for line in watch.stdout if "->" in line)
+        watch.terminate()
+        watch.communicate()
+
+
 if __name__ == "__main__":
     write_models(Path(sys.argv[1]))
     write_light_field(Path(sys.argv[1]))
+    write_results(Path(sys.argv[1]))

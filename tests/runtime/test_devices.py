@@ -1,28 +1,45 @@
 """GPUs are mocked: a session computes on the CPU, and says that it is the provider which was asked for."""
 
+import os
 import subprocess
 import sys
+import time
+from importlib import import_module, metadata
 from types import SimpleNamespace
 
 import numpy as np
-import onnxruntime
 import pytest
 
-from piddpm_runtime import InputError, doctor
-from piddpm_runtime.models import devices
-from piddpm_runtime.models import session as model
-from piddpm_runtime.models.devices import DEVICES, working_device
+from piddpm_runtime import InputError
+from piddpm_runtime.models.devices import DEVICES, onnxruntime
+
+HOUR = 3600  # Beside it, the time that a run really takes is nothing.
 
 
 @pytest.fixture
-def machine(monkeypatch, tmp_path):
+def new_process():
+    """The runtime tries each device once in a process. Imported anew, it has tried none."""
+
+    def forget():
+        names = [name for name in sys.modules if name.startswith("piddpm_runtime") and name != InputError.__module__]
+        return {name: sys.modules.pop(name) for name in names}
+
+    modules = forget()
+    yield
+    forget()
+    sys.modules.update(modules)
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path, new_process):
     """Sets up devices that each "work", or have a fault that is named below. Returns the providers asked for.
 
-    The clock is mocked too: a device that works is four times as fast as the CPU.
+    `driver` is what nvidia-smi prints, or None if there is none. The clock is mocked too: a device that works is four
+    times as fast as the CPU.
     """
-    real, asked, clock = onnxruntime.InferenceSession, [], [0.0]
+    real, now, asked, clock = onnxruntime.InferenceSession, time.perf_counter, [], [0.0]
 
-    def set_up(driver=True, **behaviours):
+    def set_up(driver="CUDA Version: 13.0", **behaviours):
         by_provider = {DEVICES[name].provider: how for name, how in (behaviours | {"cpu": "work"}).items()}
 
         class Session(real):
@@ -38,34 +55,40 @@ def machine(monkeypatch, tmp_path):
                 height, width = inputs["state"].shape[2:]
                 if self.how == "crash" or (self.how == "small memory" and height > 100):
                     raise RuntimeError("no kernel image is\navailable")
-                clock[0] += 4 if self.provider == DEVICES["cpu"].provider else {"crawl": 9, "tie": 3.9}.get(self.how, 1)
+                hours = 4 if self.provider == DEVICES["cpu"].provider else {"crawl": 9, "tie": 3.9}.get(self.how, 1)
+                clock[0] += hours * HOUR
+                if height > 100:  # Such tiles are only timed.
+                    return [np.zeros_like(inputs["state"])] * 2
                 prediction, log_variance = super().run(names, inputs)
                 rounds = self.how == "round" or (self.how == "one shape" and height != width)
                 return [prediction * (1.01 if rounds else 1), log_variance * (np.nan if self.how == "nan" else 1)]
 
-        monkeypatch.setattr(devices, "perf_counter", lambda: clock[0])
+        (programs := tmp_path / "bin").mkdir()
+        if driver:
+            program = programs / ("nvidia-smi.bat" if os.name == "nt" else "nvidia-smi")
+            program.write_text(f"#!/bin/sh\necho '{driver}'\n")
+            program.chmod(0o755)
+        monkeypatch.setenv("PATH", str(programs))
+        monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+        monkeypatch.setattr(time, "perf_counter", lambda: now() + clock[0])
+        monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path)
         monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
         monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: list(by_provider))
         monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
-        monkeypatch.setattr("shutil.which", lambda name: driver)
-        monkeypatch.setattr(devices, "user_cache_path", lambda *_, **__: tmp_path)
-        monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
-        monkeypatch.setattr(doctor, "FRAME_SIDE", 32)
-        devices.failure.cache_clear()
-        devices.speedup.cache_clear()
         return asked
 
-    yield set_up
-    devices.failure.cache_clear()
-    devices.speedup.cache_clear()
-    model._cached.cache_clear()
+    return set_up
+
+
+def working_device(name):
+    return import_module("piddpm_runtime.models.devices").working_device(name)
 
 
 @pytest.mark.parametrize(
     ("behaviours", "best"),
     [
         ({"tensorrt": "work", "cuda": "work"}, "cuda"),
-        ({"cuda": "work", "driver": False}, "cpu"),
+        ({"cuda": "work", "driver": None}, "cpu"),
         ({"cuda": "fall back", "directml": "work"}, "directml"),
         ({"cuda": "crash"}, "cpu"),
         ({"coreml": "work"}, "coreml"),
@@ -93,12 +116,12 @@ def test_a_named_device_that_fails_is_refused_with_its_cause(machine, how, cause
 
 
 def test_auto_tries_nothing_where_there_is_only_a_cpu(machine):
-    asked = machine(driver=False, cuda="work")
+    asked = machine(driver=None, cuda="work")
     assert (working_device("auto"), asked) == ("cpu", [])
 
 
 def test_a_slow_device_can_be_named_and_the_doctor_says_why_auto_leaves_it(machine, piddpm):
-    machine(driver=False, coreml="crawl")
+    machine(driver=None, coreml="crawl")
     assert working_device("coreml") == "coreml"
     done = piddpm("doctor")
     assert done.status == 0 and "uses cpu: coreml runs the network 0.44 times as fast" in done.out
@@ -122,6 +145,7 @@ def test_the_doctor_times_each_device_that_works(machine, piddpm):
     assert [name for name in DEVICES if " ms " in lines[name]] == ["cuda", "cpu"]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="the stand-in for nvidia-smi is a shell script")
 @pytest.mark.parametrize(
     ("said", "libraries", "advice"),
     [
@@ -132,10 +156,9 @@ def test_the_doctor_times_each_device_that_works(machine, piddpm):
     ],
 )
 def test_the_doctor_explains_a_broken_cuda_install(machine, piddpm, monkeypatch, said, libraries, advice):
-    machine(cuda="fall back")
+    machine(said, cuda="fall back")
     installed(monkeypatch, "onnxruntime-gpu", *libraries)
     monkeypatch.setattr(onnxruntime, "cuda_version", "13.0")
-    monkeypatch.setattr(doctor, "subprocess", SimpleNamespace(run=lambda *_, **__: SimpleNamespace(stdout=said)))
     done = piddpm("doctor")
     assert done.status == 1 and advice in done.out and "uses cpu" in done.out
 
@@ -158,5 +181,5 @@ def test_the_doctor_speaks_without_onnxruntime(tmp_path, contents):
 
 
 def installed(monkeypatch, *names):
-    found = SimpleNamespace(distributions=lambda name: [SimpleNamespace(version="1.0")] * (name in names))
-    monkeypatch.setattr(doctor, "metadata", found)
+    versions = {name: [SimpleNamespace(version="1.0")] for name in names}
+    monkeypatch.setattr(metadata, "distributions", lambda name=None: versions.get(name, []))

@@ -22,10 +22,8 @@ sys.addaudithook(hook)
 
 import os, socket
 from contextlib import suppress
-from pathlib import Path
 from piddpm.cli import main
-from piddpm_runtime.batch.request import Request
-from piddpm_runtime.batch.watching import Watcher
+from piddpm_runtime import watch
 from piddpm_runtime.integrations.micromanager import LiveRestorer
 import tifffile
 
@@ -36,7 +34,7 @@ for command in (
     "restore in/a.tif -o classical --method richardson-lucy",
 ):
     assert main(command.split()) == 0
-assert next(Watcher(Path("in"), Path("watched"), Request(), 0.05).run()).error is None
+assert next(watch("in", "watched", settle=0.05)).error is None
 handler = LiveRestorer(folder="live")
 handler.frameReady(tifffile.imread("in/a.tif"))
 handler.wait()

@@ -1,4 +1,3 @@
-import errno
 import signal
 import subprocess
 import sys
@@ -9,9 +8,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from piddpm_runtime import InputError
+from piddpm_runtime import restore
 from piddpm_runtime.io.writers import ome_tiff
-from piddpm_runtime.tiles.threads import Frame
 
 
 @pytest.fixture
@@ -28,12 +26,18 @@ def listing(folder):
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
+def assert_restored(result, source):
+    np.testing.assert_allclose(tifffile.imread(result), restore(tifffile.imread(source)), rtol=1e-5)
+
+
 def test_a_bad_file_is_listed_at_the_end_and_the_rest_are_done(piddpm, folder, tmp_path):
     (folder / "b.tif").write_bytes((folder / "a.tif").read_bytes()[:900])
     done = piddpm("restore", folder, "-o", "out")
     assert done.status == 1
     assert "1 of 4" in done.err and "b.tif" in done.err
     assert listing(tmp_path / "out") == ["a.ome.tif", "day 2/a.ome.tif", "zelle µ 1.ome.tif"]
+    for name in ("a.tif", "day 2/a.tif", "zelle µ 1.TIF"):
+        assert_restored(f"out/{name[:-4]}.ome.tif", folder / name)
 
 
 def test_a_rerun_skips_what_is_finished_and_refuses_anything_else(piddpm, refused, folder, rng):
@@ -46,12 +50,15 @@ def test_a_rerun_skips_what_is_finished_and_refuses_anything_else(piddpm, refuse
     tifffile.imwrite(folder / "a.tif", rng.poisson(80, (40, 40)).astype(np.uint16))
     assert "already exists" in refused(*one)
     assert "finished before" not in piddpm(*one, "--overwrite").out
+    assert_restored(folder / "restored" / "a.ome.tif", folder / "a.tif")
 
 
 def test_inputs_of_one_name_get_separate_results(piddpm, folder, tmp_path):
-    Image.fromarray(tifffile.imread(folder / "a.tif")).save(folder / "A.png")
+    Image.fromarray(tifffile.imread(folder / "zelle µ 1.TIF")).save(folder / "A.png")
     piddpm("restore", folder / "a.tif", folder / "A.png", folder / "day 2" / "a.tif", "-o", "out")
     assert listing(tmp_path / "out") == ["A_png.ome.tif", "day 2_a.tif.ome.tif", "in_a.tif.ome.tif"]
+    for name, source in {"A_png": "zelle µ 1.TIF", "day 2_a.tif": "day 2/a.tif", "in_a.tif": "a.tif"}.items():
+        assert_restored(f"out/{name}.ome.tif", folder / source)
 
 
 @pytest.mark.parametrize(
@@ -81,26 +88,24 @@ def test_bad_input_gets_one_line_and_writes_nothing(refused, folder, arguments, 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint16"])
 @pytest.mark.parametrize("output", ["out/deep/result.tif", "result.zarr"])
-def test_a_fault_in_a_late_frame_leaves_nothing(refused, rng, monkeypatch, output, dtype):
-    store = Frame.store
-
-    def failing(frame, *arguments):
-        if frame.source.index == (28,):
-            raise InputError("a plane is damaged.")
-        store(frame, *arguments)
-
-    monkeypatch.setattr(Frame, "store", failing)
-    tifffile.imwrite("in.tif", rng.random((30, 20, 20), np.float32))
-    assert "damaged" in refused("restore", "in.tif", "-o", output, "--axes=TYX", "--uncertainty", "--dtype", dtype)
+def test_a_fault_in_a_late_frame_leaves_nothing(refused, rng, network, output, dtype):
+    network.fail_at(9, RuntimeError("Failed to allocate memory"))
+    tifffile.imwrite("in.tif", rng.random((10, 20, 20), np.float32))
+    flags = "--axes=TYX", "--uncertainty", "--threads=1", "--dtype", dtype
+    assert "not enough memory" in refused("restore", "in.tif", "-o", output, *flags)
+    assert network.runs == 9
 
 
-def test_a_full_disk_leaves_the_earlier_result_whole(piddpm, refused, folder, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
+def test_a_full_disk_leaves_the_earlier_result_whole(piddpm, refused, folder):
+    resource = pytest.importorskip("resource")
     piddpm("restore", folder / "a.tif", "-o", "out")
-    monkeypatch.setattr(ome_tiff.TiffArray, "__setitem__", full)
-    assert "No space left" in refused("restore", folder / "a.tif", "-o", "out", "--overwrite", "--method", "wiener")
+    usual, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, most))  # The result's pixels alone take 6400 bytes.
+    try:
+        line = refused("restore", folder / "a.tif", "-o", "out", "--overwrite", "--method", "wiener")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (usual, most))
+    assert "could not be written" in line and "File too large" in line
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
@@ -132,12 +137,11 @@ def test_an_image_in_several_files_is_restored_once(piddpm, tmp_path, rng):
         for t, (name, uuid) in enumerate(names.items())
     )
     sizes = 'DimensionOrder="XYZCT" Type="uint16" SizeX="20" SizeY="20" SizeZ="1" SizeC="1" SizeT="2"'
-    for name, uuid in names.items():
+    series = rng.poisson(80, (2, 20, 20)).astype(np.uint16)
+    for (name, uuid), plane in zip(names.items(), series, strict=True):
         image = f'<Image ID="Image:0"><Pixels ID="Pixels:0" {sizes}><Channel ID="Channel:0:0"/>{parts}</Pixels></Image>'
         xml = f'<?xml version="1.0"?><OME xmlns="{ome_tiff.SCHEMA}" UUID="{uuid}">{image}</OME>'
-        tifffile.imwrite(
-            f"in/{name}", rng.poisson(80, (20, 20)).astype(np.uint16), description=xml, metadata=None, ome=False
-        )
+        tifffile.imwrite(f"in/{name}", plane, description=xml, metadata=None, ome=False)
     assert piddpm("restore", "in", "-o", "out").status == 0
     assert listing(tmp_path / "out") == ["t0.ome.tif"]
-    assert tifffile.imread("out/t0.ome.tif").shape == (2, 20, 20)
+    np.testing.assert_allclose(tifffile.imread("out/t0.ome.tif"), restore(series), rtol=1e-5)

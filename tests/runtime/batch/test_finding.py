@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-
-from piddpm_runtime.batch.watching import Watcher
+import watchfiles
 
 links = pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
 
@@ -67,10 +66,11 @@ def test_an_unreadable_folder_is_an_error_in_every_command(restore, locked, pidd
     assert "Permission denied" in refused("evaluate", "in", "--truth", "in")
     assert "Permission denied" in refused("simulate", "in", "-o", "made", "--photons", 9)
 
-    def interrupted(*_):
+    def interrupted_after_one_listing(*_, **__):
+        yield set()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Watcher, "_job", interrupted)
+    monkeypatch.setattr(watchfiles, "watch", interrupted_after_one_listing)
     done = piddpm("watch", "in", "-o", "watched", "--settle", 0.01)
     assert done.status == 1 and done.out.count("Permission denied") == 1
 

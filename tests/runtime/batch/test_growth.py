@@ -40,9 +40,7 @@ def test_tiles_that_come_late_are_growth():
     assert has_grown(early, SERIES)
 
 
-@pytest.mark.parametrize("band_pixels", [60, growth.BAND_PIXELS])
-def test_a_change_of_any_one_written_pixel_is_another_image(monkeypatch, band_pixels):
-    monkeypatch.setattr(growth, "BAND_PIXELS", band_pixels)
+def test_a_change_of_any_one_written_pixel_is_another_image():
     early = SERIES[0].copy()
     early[1, 11:], early[1, 7:, 5:] = 0, 0
     for place in np.argwhere(early):
@@ -50,6 +48,19 @@ def test_a_change_of_any_one_written_pixel_is_another_image(monkeypatch, band_pi
         other[*place] += 1
         assert not has_grown(early, other)
     assert has_grown(early, SERIES[0])
+
+
+def test_no_row_is_missed_where_a_large_plane_is_read_in_bands():
+    plane = np.ones((1030, growth.BAND_PIXELS // 1024), np.uint8)
+    plane[1028:] = 0
+    early = Contents.of(scenes(plane))
+    assert sum(bands for bands, *_ in early.extents) == 2
+    plane[1028:] = 1
+    assert early.is_within(scenes(plane))
+    for row in (1023, 1024, 1027):
+        plane[row, -1] = 2
+        assert not early.is_within(scenes(plane))
+        plane[row, -1] = 1
 
 
 def test_the_record_of_a_long_sparse_series_stays_small(rng):

@@ -5,9 +5,11 @@ import numpy as np
 import ome_types
 import pytest
 import tifffile
+from scipy.ndimage import uniform_filter
 
-from piddpm_runtime import Microscope, restore, simulate
+from piddpm_runtime import Microscope, Restorer, restore, simulate
 from piddpm_runtime.evaluation import psnr
+from piddpm_runtime.io.axes import whole
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Channel, Scene
 from piddpm_runtime.io.writers import ome_tiff
@@ -15,6 +17,8 @@ from piddpm_runtime.specimens import specimen
 
 GREEN = Channel("GFP", (0, 255, 0), "widefield", {"na": 1.4, "emission_nm": 520})
 RED = Channel('<Cy5> & "µ"', (255, 0, 255), "widefield", {"na": 1.4, "emission_nm": 670})
+# Nearly empty channels of real files, whose few bright pixels are removed as hot ones.
+SPARSE = {"czi/LSM880_AiryScan.czi": (0, 2, 4, 6), "lif/LeicaLASX_wavelength-sweep_example.lif": (16,)}
 
 
 @pytest.fixture
@@ -24,6 +28,15 @@ def save(tmp_path):
         return name
 
     return write
+
+
+def by_channel(scene, pixels):
+    return np.moveaxis(pixels, scene.axes.index("C"), 0) if "C" in scene.axes else [pixels]
+
+
+def coarse(pixels):
+    """The means of 9 x 9 pixels, in which little is left of the noise or the blur."""
+    return uniform_filter(pixels.astype(np.float32), 9, axes=(-2, -1))
 
 
 def record(path):
@@ -49,16 +62,24 @@ def test_axes_scale_names_and_colours_are_kept_with_a_psf_for_each_channel(piddp
         np.testing.assert_allclose(result.take(index, axes.index("C")), expected, rtol=1e-5)
 
 
-def test_every_scene_is_written(piddpm, tmp_path, rng):
-    shapes = [(30, 40), (2, 25, 1), (3, 20, 3)]
+@pytest.mark.parametrize("dtype", ["float32", "uint16"])
+def test_each_scene_and_channel_holds_its_own_result_and_uncertainty(piddpm, tmp_path, rng, dtype):
+    layouts = [("CYX", (2, 30, 40), 0.1), ("CYX", (2, 30, 40), 0.08), ("YX", (25, 1), 0.1), ("TYX", (3, 20, 5), 0.1)]
     scenes = [
-        Scene(rng.poisson(50, shape), "TYX"[-len(shape) :], (GREEN,), name=f"well {shape}", pixel_um=0.1)
-        for shape in shapes
+        Scene(rng.poisson(50, shape), axes, (GREEN, RED) if "C" in axes else (RED,), f"well {number}", pixel_um)
+        for number, (axes, shape, pixel_um) in enumerate(layouts)
     ]
     ome_tiff.write(tmp_path / "in.tif", scenes)
-    piddpm("restore", "in.tif", "-o", "out.tif")
-    with open_image(tmp_path / "out.tif") as found:
-        assert [(scene.name, scene.pixels.shape) for scene in found] == [(f"well {shape}", shape) for shape in shapes]
+    piddpm("restore", "in.tif", "-o", "out.tif", "--uncertainty", "--dtype", dtype)
+    with open_image(tmp_path / "out.tif") as images, open_image(tmp_path / "out.std.tif") as deviations:
+        for scene, image, std in zip(scenes, images, deviations, strict=True):
+            assert (image.name, image.axes, image.pixel_um) == (scene.name, scene.axes, scene.pixel_um)
+            for index, channel in enumerate(scene.channels):
+                part = index if "C" in scene.axes else ...
+                optics = Microscope(1.4, channel.optics["emission_nm"], scene.pixel_um)
+                alone = Restorer(optics, uncertainty=True).run(scene.pixels[part])
+                np.testing.assert_allclose(whole(image)[part], alone.image, atol=0.501 if dtype == "uint16" else 1e-3)
+                np.testing.assert_allclose(whole(std)[part], alone.std, rtol=1e-4)
 
 
 def test_the_record_says_where_each_value_came_from(piddpm, save, filaments, tmp_path):
@@ -95,14 +116,18 @@ def test_an_image_that_is_deconvolved_already_is_pointed_out(piddpm, save, filam
     )
 
 
-def test_transmitted_light_passes_through(piddpm, save, filaments):
-    pixels = np.stack([filaments[0]] * 2)
+def test_transmitted_light_passes_through(piddpm, save, filaments, scope):
+    pixels = np.stack([filaments[0].T, filaments[0]])
     printed = piddpm(
-        "restore", save(pixels, "CYX", (Channel(instrument="transmitted light"), GREEN)), "-o", "out.tif"
+        "restore",
+        save(pixels, "CYX", (Channel(instrument="transmitted light", optics={"na": 1.4}), GREEN)),
+        "-o",
+        "out.tif",
     ).out
     assert "channel 0: Transmitted light" in printed
     result = tifffile.imread("out.tif")
-    assert np.array_equal(result[0], pixels[0]) and not np.array_equal(result[1], pixels[1])
+    np.testing.assert_array_equal(result[0], pixels[0])
+    np.testing.assert_allclose(result[1], restore(pixels[1], scope), rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +164,7 @@ def test_axes_can_put_the_channels_last(piddpm, optics_flags, rng, scope):
     pixels = rng.poisson(80, (30, 34, 2)).astype(np.uint16)
     tifffile.imwrite("in.tif", pixels)
     piddpm("restore", "in.tif", "-o", "out.tif", "--axes", "YXC", *optics_flags)
-    np.testing.assert_allclose(tifffile.imread("out.tif")[1], restore(pixels[..., 1], scope), rtol=1e-5)
+    np.testing.assert_allclose(tifffile.imread("out.tif"), [restore(pixels[..., c], scope) for c in (0, 1)], rtol=1e-5)
 
 
 def test_chosen_channels_take_their_own_wavelengths(piddpm, rng):
@@ -159,14 +184,15 @@ def test_chosen_channels_take_their_own_wavelengths(piddpm, rng):
         "--emission",
         "600,520,450",
     )
-    np.testing.assert_allclose(
-        tifffile.imread("out.tif")[1], restore(pixels[..., 2], Microscope(1.4, 450, 0.065)), rtol=1e-5
-    )
+    wanted = [restore(pixels[..., channel], Microscope(1.4, nm, 0.065)) for channel, nm in ((0, 600), (2, 450))]
+    np.testing.assert_allclose(tifffile.imread("out.tif"), wanted, rtol=1e-5)
 
 
-def test_upscaling_halves_the_pixel_size(piddpm, save, filaments):
+def test_upscaling_halves_the_pixel_size(piddpm, save, filaments, scope):
     piddpm("restore", save(filaments[0]), "-o", "out", "--upscale", 2, "--uncertainty")
-    for name in ("in.ome.tif", "in.std.ome.tif"):
+    wanted = Restorer(scope, upscale=2, uncertainty=True).run(filaments[0])
+    for name, layer in {"in.ome.tif": wanted.image, "in.std.ome.tif": wanted.std}.items():
+        np.testing.assert_allclose(tifffile.imread(f"out/{name}"), layer, rtol=1e-4)
         pixels = ome_types.from_tiff(f"out/{name}").images[0].pixels
         assert (pixels.size_x, pixels.size_y, pixels.physical_size_x) == (256, 256, 0.0325)
 
@@ -176,6 +202,7 @@ def test_draws_are_saved_beside_their_mean(piddpm, save, filaments):
     first, second, spread, mean = (
         tifffile.imread(f"out/in.{name}ome.tif") for name in ("draw1.", "draw2.", "spread.", "")
     )
+    assert spread.mean() > 1
     np.testing.assert_allclose([mean, spread], [(first + second) / 2, np.abs(first - second) / 2], atol=0.01)
 
 
@@ -244,10 +271,18 @@ def test_inspect_reports_what_is_known_and_missing(piddpm, save, rng):
         "rgb_tiff/xy_rgb__cells.tif",
     ],
 )
-def test_a_real_file_of_each_format_restores(piddpm, data, arguments):
+def test_a_real_file_of_each_format_keeps_each_channels_light_and_coarse_shapes(piddpm, data, arguments):
     name, *flags = arguments.split()
     done = piddpm("restore", data / "formats" / name, "-o", "out.ome.tif", *flags)
     assert done.status == 0, done.err
     ome_types.from_tiff("out.ome.tif", validate=True)
     with tifffile.TiffFile("out.ome.tif") as tiff:
-        assert all(np.isfinite(series.asarray()).all() for series in tiff.series)
+        results = [series.asarray() for series in tiff.series]
+    with open_image(data / "formats" / name) as scenes:
+        for number, (scene, result) in enumerate(zip(scenes, results, strict=True)):
+            assert result.shape == scene.pixels.shape and np.isfinite(result).all()
+            pairs = zip(by_channel(scene, whole(scene)), by_channel(scene, result), strict=True)
+            for channel, (before, after) in enumerate(pairs):
+                if number or channel not in SPARSE.get(name, ()):
+                    assert after.mean() == pytest.approx(before.mean(), rel=0.01)
+                    assert np.std(coarse(after) - coarse(before)) <= 0.25 * before.std() + 1e-6

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,10 +10,11 @@ import tifffile
 import zarr
 from distributed import Client
 
+from piddpm_runtime import Microscope, restore
+from piddpm_runtime.io.axes import whole
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Channel, Scene
 from piddpm_runtime.io.writers import ome_tiff, ome_zarr
-from piddpm_runtime.tiles.plan import Plan
 
 CHANNEL = Channel("GFP", (0, 255, 0), "widefield", {"na": 1.2, "emission_nm": 520})
 FLAGS = ("--na", "1.2", "--emission", "520", "--tile", "64")
@@ -30,7 +32,7 @@ def test_a_store_holds_the_tiffs_pixels_and_a_pyramid(piddpm, tmp_path, rng):
     pixels = rng.poisson(80, (2, 2, 530, 301)).astype(np.float32)
     ome_tiff.write(tmp_path / "in.tif", [Scene(pixels, "CTYX", (CHANNEL,) * 2, pixel_um=0.1, time_step_s=3)])
     for output in ("out.tif", "out.ome.zarr"):
-        assert piddpm("restore", "in.tif", "-o", output).status == 0
+        assert piddpm("restore", "in.tif", "-o", output, "--preset=live").status == 0
     group = zarr.open_group("out.ome.zarr", mode="r")
     np.testing.assert_array_equal(group["0"][:], tifffile.imread("out.tif").swapaxes(0, 1))
     np.testing.assert_allclose(
@@ -42,18 +44,28 @@ def test_a_store_holds_the_tiffs_pixels_and_a_pyramid(piddpm, tmp_path, rng):
     ]
     with open_image(tmp_path / "out.ome.zarr") as (scene,):
         assert (scene.axes, scene.pixel_um, scene.channels[1].colour) == ("TCYX", 0.1, (0, 255, 0))
-    assert "finished before" in piddpm("restore", "in.tif", "-o", "out.ome.zarr").out
+    assert "finished before" in piddpm("restore", "in.tif", "-o", "out.ome.zarr", "--preset=live").out
     assert piddpm("restore", "in.tif", "-o", "out.ome.zarr", "--method", "wiener", "--overwrite").status == 0
+    wanted = restore(pixels[1], Microscope(1.2, 520, 0.1), method="wiener")
+    np.testing.assert_allclose(zarr.open("out.ome.zarr/0")[:, 1], wanted, rtol=1e-5)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.tif", "out.ome.zarr", "out.tif"]
 
 
-def test_several_scenes_share_a_store(piddpm, tmp_path, rng):
-    ome_tiff.write(
-        tmp_path / "in.tif", [Scene(rng.poisson(80, (n, 30)), "YX", (CHANNEL,), pixel_um=0.1) for n in (20, 40)]
-    )
+def test_each_scene_and_channel_of_a_store_holds_its_own_result(piddpm, tmp_path, rng):
+    channels = CHANNEL, replace(CHANNEL, name="Cy5", optics={"na": 1.2, "emission_nm": 670})
+    scenes = [
+        Scene(rng.poisson(80, (2, height, 30)), "CYX", channels, name=name, pixel_um=pixel_um)
+        for name, height, pixel_um in (("A1", 20, 0.1), ("A2", 20, 0.08), ("B1", 40, 0.1))
+    ]
+    ome_tiff.write(tmp_path / "in.tif", scenes)
     piddpm("restore", "in.tif", "-o", "out.zarr")
-    with open_image(tmp_path / "out.zarr") as scenes:
-        assert [scene.pixels.shape for scene in scenes] == [(20, 30), (40, 30)]
+    with open_image(tmp_path / "out.zarr") as results:
+        for number, (scene, result) in enumerate(zip(scenes, results, strict=True)):
+            optics = [Microscope(1.2, channel.optics["emission_nm"], scene.pixel_um) for channel in channels]
+            wanted = list(map(restore, scene.pixels, optics))
+            assert (result.name, result.pixel_um) == (scene.name, scene.pixel_um)
+            np.testing.assert_allclose(whole(result), wanted, rtol=1e-5)
+            np.testing.assert_allclose(zarr.open(f"out.zarr/{number}/0")[:], wanted, rtol=1e-5)
 
 
 def test_a_folder_that_is_no_store_is_never_replaced(refused, tmp_path, rng):
@@ -62,31 +74,29 @@ def test_a_folder_that_is_no_store_is_never_replaced(refused, tmp_path, rng):
     assert "never replaced" in refused("restore", "in.tif", "-o", "mine.zarr", "--overwrite")
 
 
-def test_a_large_tiff_is_bigtiff(tmp_path, monkeypatch, rng):
-    monkeypatch.setattr(ome_tiff, "CLASSIC_BYTES", 1000)
-    pixels = rng.random((3, 20, 20), np.float32)
-    ome_tiff.write(tmp_path / "a.tif", [Scene(pixels, "TYX", (CHANNEL,))])
-    with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
-        assert tiff.is_bigtiff and np.array_equal(tiff.asarray(), pixels)
+@pytest.mark.skipif(sys.platform == "win32", reason="the file would not be sparse")
+@pytest.mark.parametrize(("planes", "big"), [(15, False), (17, True)])
+def test_a_tiff_beyond_4_gb_is_bigtiff(tmp_path, rng, planes, big):
+    path, corner = tmp_path / "a.tif", rng.random((3, 5), np.float32)
+    blank = ome_tiff.Blank((planes, 8192, 8192), np.dtype("float32"))
+    with ome_tiff.create(path, [Scene(blank, "TYX", (CHANNEL,))]) as (array,):
+        array[planes - 1, 8189:, 8187:] = corner
+    with tifffile.TiffFile(path) as tiff:
+        assert tiff.is_bigtiff == big
+    np.testing.assert_array_equal(tifffile.memmap(path, page=planes - 1, mode="r")[-3:, -5:], corner)
+    path.unlink()
 
 
-def test_an_interrupted_store_is_unreadable_and_resumes(piddpm, tmp_path, rng, monkeypatch):
+def test_an_interrupted_store_is_unreadable_and_resumes(piddpm, tmp_path, rng, network):
     source = store(tmp_path / "in.zarr", rng.poisson(80, (5, 128, 128)).astype(np.uint16), "TYX")
     piddpm("restore", source, "-o", "whole.zarr", *FLAGS)
-    calls, restore = [], Plan.restore
-
-    def counted(*arguments):
-        calls.append(1)
-        if len(calls) == 13:
-            raise KeyboardInterrupt
-        return restore(*arguments)
-
-    monkeypatch.setattr(Plan, "restore", counted)
+    network.runs = 0
+    network.fail_at(13, KeyboardInterrupt)
     assert piddpm("restore", source, "-o", "out.zarr", *FLAGS, "--threads", 1).status == 130
     (unfinished,) = tmp_path.glob(".*.partial")
     assert not (tmp_path / "out.zarr").exists() and "multiscales" not in zarr.open_group(unfinished, mode="r").attrs
     assert piddpm("restore", source, "-o", "out.zarr", *FLAGS, "--threads", 1).status == 0
-    assert len(calls) == 20 + 1
+    assert network.runs == 20 + 1
     np.testing.assert_array_equal(zarr.open("out.zarr/0")[:], zarr.open("whole.zarr/0")[:])
 
 
@@ -130,14 +140,18 @@ def test_a_cluster_gives_the_same_result_even_if_a_worker_is_killed(piddpm, clus
     for layer in ("", ".std"):
         np.testing.assert_array_equal(zarr.open(f"many{layer}.zarr/0")[:], zarr.open(f"one{layer}.zarr/0")[:])
 
-    bright = store(tmp_path / "bright.zarr", rng.poisson(80, (2, 100, 100)).astype(np.float32) * 2000, "TYX")
+    bright = tmp_path / "bright.tif"
+    series = rng.poisson(80, (2, 2, 100, 70)).astype(np.float32) * 2000
+    ome_tiff.write(bright, [Scene(pixels, "TYX", (CHANNEL,), pixel_um=0.1) for pixels in series])
     for output, where in {"one16.zarr": (), "many16.zarr": ("--scheduler", address)}.items():
         assert "scaled to fit" in piddpm("restore", bright, "-o", output, *FLAGS, "--dtype=uint16", *where).out
-    np.testing.assert_array_equal(zarr.open("many16.zarr/0")[:], zarr.open("one16.zarr/0")[:])
+    for scene in "01":
+        np.testing.assert_array_equal(zarr.open(f"many16.zarr/{scene}/0")[:], zarr.open(f"one16.zarr/{scene}/0")[:])
 
     (tmp_path / "files").mkdir()
     for name in "abc":
         tifffile.imwrite(f"files/{name}.tif", rng.poisson(80, (50, 50)).astype(np.uint16))
     assert piddpm("restore", "files", "-o", "there", "--scheduler", address).status == 0
     piddpm("restore", "files", "-o", "here")
-    np.testing.assert_array_equal(*(tifffile.imread(f"{place}/b.ome.tif") for place in ("here", "there")))
+    for name in "abc":
+        np.testing.assert_array_equal(*(tifffile.imread(f"{place}/{name}.ome.tif") for place in ("here", "there")))

@@ -7,14 +7,12 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from piddpm_runtime.batch import writing
 from piddpm_runtime.batch.quantising import Scaling, Span, in_counts
 from piddpm_runtime.evaluation import evaluate
 from piddpm_runtime.io.axes import whole
 from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.scene import Channel, Scene
 from piddpm_runtime.io.writers import ome_tiff
-from piddpm_runtime.tiles.plan import Plan
 
 COUNTS = st.floats(-3, 3, width=32) | st.floats(65530, 65540, width=32) | st.floats(-(2.0**40), 2.0**40, width=32)
 
@@ -43,8 +41,7 @@ def test_every_count_comes_back_within_half_a_level(values):
 
 
 @pytest.mark.parametrize("suffix", ["tif", "zarr"])
-def test_each_channel_is_stored_as_it_is_or_with_one_recorded_scale(restore, monkeypatch, suffix):
-    monkeypatch.setattr(writing, "BAND_PIXELS", 1000)
+def test_each_channel_is_stored_as_it_is_or_with_one_recorded_scale(restore, suffix):
     restore("float.tif")
     lines = restore(f"out.{suffix}", "--dtype=uint16").out.splitlines()
     (stored, counts, scalings), wanted = read(f"out.{suffix}"), tifffile.imread("float.tif")
@@ -58,6 +55,15 @@ def test_each_channel_is_stored_as_it_is_or_with_one_recorded_scale(restore, mon
     assert len(said) == 2 and "channel 1" in said[0] and f"x {scalings[1]['scale']}" in said[0]
     assert sorted(path.name for path in Path().iterdir()) == ["float.tif", "in.tif", f"out.{suffix}"]
     assert evaluate(Path(f"out.{suffix}"), Path("float.tif"))["out"]["nrmse"] < 1e-5
+
+
+def test_a_plane_of_several_megapixels_is_scaled_by_all_of_its_rows(piddpm):
+    pixels = np.arange(1500 * 1500, dtype=np.float32).reshape(1500, 1500) / 20
+    ome_tiff.write(Path("in.tif"), [Scene(pixels, "YX", (Channel(instrument="transmitted light"),))])
+    piddpm("restore", "in.tif", "-o", "out.tif", "--dtype=uint16")
+    _, counts, (scaling,) = read("out.tif")
+    assert scaling["scale"] == 1.72
+    np.testing.assert_allclose(counts, pixels, rtol=0, atol=0.501 * 1.72)
 
 
 def test_draws_share_the_scale_and_deviations_stay_in_counts(restore):
@@ -98,22 +104,25 @@ def test_an_image_that_rounding_would_flatten_is_pointed_out(piddpm, filaments):
     assert "Use float32" in piddpm("restore", "in.tif", "-o", "out.tif", "--dtype=uint16").out
 
 
-@pytest.mark.parametrize("step", [(Plan, "restore"), (Scaling, "stored")], ids=["restoring", "converting"])
-def test_an_interrupted_store_restores_no_tile_twice(restore, monkeypatch, step):
-    flags, tiles, steps = ("--dtype=uint16", "--threads=1"), [], []
+@pytest.mark.parametrize("step", ["restoring", "converting"])
+def test_an_interrupted_store_restores_no_tile_twice(restore, network, monkeypatch, step):
+    flags, converted, write = ("--dtype=uint16", "--threads=1"), [], zarr.Array.__setitem__
     restore("whole.zarr", *flags)
-    restore_tile = Plan.restore
-    monkeypatch.setattr(Plan, "restore", lambda *arguments: tiles.append(1) or restore_tile(*arguments))
-    original = getattr(*step)
+    assert network.runs == 2 * 3 * 4
 
-    def interrupted(*arguments):
-        steps.append(1)
-        if len(steps) == 13:
-            raise KeyboardInterrupt
-        return original(*arguments)
+    def interrupted(array, *arguments):
+        if array.dtype == np.uint16:
+            converted.append(arguments)
+            if len(converted) == 13:
+                raise KeyboardInterrupt
+        write(array, *arguments)
 
-    monkeypatch.setattr(*step, interrupted)
+    network.runs = 0
+    if step == "restoring":
+        network.fail_at(13, KeyboardInterrupt)
+    else:
+        monkeypatch.setattr(zarr.Array, "__setitem__", interrupted)
     assert restore("out.zarr", *flags).status == 130 and not Path("out.zarr").exists()
     assert restore("out.zarr", *flags).status == 0
-    assert len(tiles) == 2 * 3 * 4 and not list(Path().glob(".*"))
+    assert network.runs == {"restoring": 25, "converting": 24}[step] and not list(Path().glob(".*"))
     np.testing.assert_array_equal(zarr.open("out.zarr/0")[:], zarr.open("whole.zarr/0")[:])

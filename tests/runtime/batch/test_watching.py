@@ -1,4 +1,7 @@
+import hashlib
+import logging
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -14,19 +17,12 @@ import watchfiles
 import zarr
 from PIL import Image
 
-from piddpm_runtime import Microscope, restore
-from piddpm_runtime.batch import fingerprints, restoring
-from piddpm_runtime.batch.fingerprints import Fingerprint
-from piddpm_runtime.batch.records import record_of
-from piddpm_runtime.batch.request import Request
-from piddpm_runtime.batch.watching import Watcher
-from piddpm_runtime.batch.watching.writers import digest, state_of
+from piddpm_runtime import InputError, Microscope, restore, watch
+from piddpm_runtime.io.readers import open_image
 from piddpm_runtime.io.writers import ome_tiff
-from piddpm_runtime.options import Options
 
 SETTLE = 0.05
-GIVEN = {"na": (1.4,), "emission_nm": (520,), "pixel_um": (0.065,)}
-QUICK = Options(method="wiener", threads=2)
+QUICK = {"na": 1.4, "emission_nm": 520, "pixel_um": 0.065, "method": "wiener", "threads": 2, "settle": SETTLE}
 
 
 def frames(*shape, seed=0):
@@ -51,19 +47,53 @@ def listing(folder="out"):
     return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file())
 
 
+def record(path):
+    with open_image(Path(path)) as (scene,):
+        return scene.record
+
+
+def edit(path, old, new):
+    """Change a value in a result's record to another of the same length."""
+    contents = Path(path).read_bytes()
+    assert contents.count(old.encode()) and len(old) == len(new)
+    Path(path).write_bytes(contents.replace(old.encode(), new.encode()))
+
+
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.INFO, "piddpm")
     Path("in").mkdir()
 
 
+@pytest.fixture
+def lines(caplog):
+    """What has been logged so far at a level."""
+    return lambda level: [text for name, at, text in caplog.record_tuples if (name, at) == ("piddpm", level)]
+
+
+@pytest.fixture
+def hashing(monkeypatch):
+    """Has the `names` of the images that were read through for a digest. `before` is called ahead of each."""
+    seen, file_digest = SimpleNamespace(names=[], before=lambda: None), hashlib.file_digest
+
+    def watched(file, kind):
+        if file.name.endswith(".tif"):
+            seen.names.append(Path(file.name).name)
+            seen.before()
+        return file_digest(file, kind)
+
+    monkeypatch.setattr(hashlib, "file_digest", watched)
+    return seen
+
+
 @contextmanager
-def watching(folder="in", output="out", options=QUICK, **asked):
-    seen, stop = SimpleNamespace(done=[], skipped=[], stale=[], errors=[], lines=[]), Event()
-    watcher = Watcher(Path(folder), Path(output), Request(options, GIVEN, **asked), SETTLE, seen.lines.append)
+def watching(folder="in", output="out", **keywords):
+    seen, stop = SimpleNamespace(done=[], skipped=[], stale=[], errors=[]), Event()
+    outcomes = watch(folder, output, stop=stop, **QUICK | keywords)
 
     def run():
-        for outcome in watcher.run(stop):
+        for outcome in outcomes:
             if outcome.error:
                 seen.errors.append(outcome.error)
             elif outcome.stale:
@@ -87,8 +117,76 @@ def watch_until(count, *arguments, **keywords):
     return seen
 
 
+def test_an_outcome_says_what_became_of_its_file_and_the_event_ends_the_watch():
+    tifffile.imwrite("in/a.tif", frames())
+    for skipped in (False, True):
+        stop = Event()
+        outcomes = watch(Path("in"), "out", stop=stop, **QUICK)
+        outcome = next(outcomes)
+        assert (outcome.source, outcome.result) == (Path("in/a.tif").resolve(), Path("out/a.ome.tif").resolve())
+        assert (outcome.error, outcome.skipped, outcome.stale) == (None, skipped, None)
+        assert any("assumed" in note for note in outcome.notes) != skipped
+        stop.set()
+        assert list(outcomes) == []
+    assert is_result_of("out/a.ome.tif", frames())
+
+
+def test_a_file_in_hand_is_dropped_when_the_watch_is_stopped(network):
+    tifffile.imwrite("in/a.tif", frames(6))
+    stop = Event()
+    network.before = lambda number: stop.set()
+    assert list(watch("in", "out", stop=stop, **QUICK | {"method": "pi-ddpm", "axes": "TYX", "threads": 1})) == []
+    assert network.runs == 1 and not listing()
+
+
+@pytest.mark.parametrize(
+    ("flags", "keywords"),
+    [
+        ("--na 1 --emission 460,520 --pixel-size 0.1", {"NA": 1, "emission_nm": [460, 520], "pixel_size": 0.1}),
+        ("--optics scope.yaml --na 1.2 --gain 2", {"optics": "scope.yaml", "na": 1.2, "gain": 2, "offset": None}),
+        ("--guidance 1 --seed 3 --preset live", {"guidance": 1, "seed": np.int64(3), "preset": "live"}),
+        ("--channels 1 --dtype uint16 --report", {"channels": 1, "dtype": "uint16", "report": True}),
+        ("--channels 1,0 --model mine.onnx", {"channels": [1, 0], "model": "mine.onnx"}),
+    ],
+)
+def test_keywords_ask_for_what_the_same_flags_do(piddpm, released, flags, keywords):
+    tifffile.imwrite("in/a.tif", frames(2))
+    shutil.copy(released / "plane.onnx", "mine.onnx")
+    Path("scope.yaml").write_text("na: 1.4\nemission: 520\npixel-size: 0.065\n")
+    assert piddpm("restore", "in", "-o", "out", "--axes", "CYX", *flags.split()).status == 0
+    assert next(watch("in", "out", settle=SETTLE, axes="CYX", **keywords)).skipped
+    assert not next(watch("in", "out", settle=SETTLE, axes="CYX", depth=1, **keywords)).skipped
+
+
+@pytest.mark.parametrize(
+    ("keywords", "cause"),
+    [
+        ({"presett": "live"}, "no keyword 'presett'. Did you mean preset?"),
+        ({"emision": 520}, "Did you mean emission?"),
+        ({"scheduler": "there"}, "no keyword 'scheduler'"),
+        ({"emission": 520, "emission_nm": 600}, "second time"),
+        ({"emission": 0.52}, "nanometres"),
+        ({"optics": Microscope(1.4, 520, 0.065)}, "optics must be a path"),
+        ({"steps": "many"}, "steps must be a whole number"),
+        ({"overwrite": "no"}, "True or False"),
+        ({"dtype": "uint8"}, "float32 or uint16"),
+        ({"channels": "0,2"}, "count from 0"),
+        ({"channels": []}, "count from 0"),
+        ({"axes": "QYX"}, "does not fit"),
+        ({"device": "gpu"}, "not known"),
+        ({"model": "none.onnx"}, "does not exist"),
+        ({"settle": "2"}, "above 0"),
+        ({"stop": True}, "threading.Event"),
+    ],
+)
+def test_a_bad_keyword_is_refused_at_the_call(keywords, cause):
+    with pytest.raises(InputError) as caught:
+        watch("in", "out", **keywords)
+    assert cause in str(caught.value) and "\n" not in str(caught.value) and not Path("out").exists()
+
+
 @pytest.mark.parametrize("events", ["sent", "silent", "broken"])
-def test_old_and_new_files_are_restored_past_a_bad_one_and_results_are_not_inputs(monkeypatch, events):
+def test_old_and_new_files_are_restored_past_a_bad_one_and_results_are_not_inputs(monkeypatch, lines, events):
     def no_events(*_, stop_event, **__):
         while events == "silent" and not stop_event.wait(0.02):
             yield set()
@@ -106,9 +204,10 @@ def test_old_and_new_files_are_restored_past_a_bad_one_and_results_are_not_input
         Path("in/tag µ/new.tif.part").rename("in/tag µ/new.tif")
         until(lambda: len(seen.done) == 2)
         time.sleep(4 * SETTLE)
+    assert not lines(logging.INFO) + lines(logging.WARNING)
     assert listing("in/restored") == ["old.ome.tif", "tag µ/new.ome.tif"]
     assert is_result_of("in/restored/tag µ/new.ome.tif", frames(seed=1))
-    assert len(seen.errors) == 1 and "bad.tif" in seen.errors[0] and not seen.lines
+    assert len(seen.errors) == 1 and "bad.tif" in seen.errors[0]
 
 
 def test_a_file_that_pauses_half_written_gets_no_result_until_it_is_whole():
@@ -124,21 +223,22 @@ def test_a_file_that_pauses_half_written_gets_no_result_until_it_is_whole():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who has a file open")
-def test_a_valid_file_waits_for_the_writer_that_has_it_open():
+def test_a_valid_file_waits_for_the_writer_that_has_it_open(lines):
     tifffile.imwrite("in/a.tif", frames())
     with Path("in/a.tif").open("r+b") as file, watching() as seen:
-        until(lambda: seen.lines)
-        assert "open for writing" in seen.lines[0] and not listing()
+        until(lambda: lines(logging.INFO))
+        assert "open for writing" in lines(logging.INFO)[0] and not listing()
         file.close()
         until(lambda: seen.done)
+    assert is_result_of("out/a.ome.tif", frames())
 
 
-def test_a_preallocated_file_waits_and_ends_right():
+def test_a_preallocated_file_waits_and_ends_right(lines):
     series = frames(3)
     tifffile.imwrite("in/a.tif", series * np.uint16([1, 0, 0])[:, None, None], photometric="minisblack")
     with watching(axes="TYX") as seen:
-        until(lambda: seen.lines)
-        assert "zeros" in seen.lines[0]
+        until(lambda: lines(logging.INFO))
+        assert "zeros" in lines(logging.INFO)[0]
         until(lambda: seen.done)  # An image may truly end in zeros.
         with Path("in/a.tif").open("r+b") as file, tifffile.TiffFile("in/a.tif") as tiff:
             file.seek(tiff.series[0].dataoffset)
@@ -163,29 +263,22 @@ def test_a_file_that_grows_after_its_result_ends_right_across_a_restart():
     assert listing() == ["a.ome.tif"] and is_result_of("out/a.ome.tif", series[:3])
 
 
-def test_a_page_that_lands_between_opening_and_fingerprint_is_not_lost(monkeypatch):
-    series, fingerprint = frames(3), Request.fingerprint
-    late = [series[2]]
-
-    def append_first(self, sources):
-        if sources and late:
-            append(late.pop())
-        return fingerprint(self, sources)
-
-    monkeypatch.setattr(Request, "fingerprint", append_first)
+def test_a_page_that_lands_between_opening_and_fingerprint_is_not_lost(hashing):
+    series = frames(3)
+    hashing.before = lambda: len(hashing.names) == 1 and append(series[2])
     append(series[0])
     append(series[1])
     watch_until(1, axes="TYX")
     assert is_result_of("out/a.ome.tif", series)
 
 
-def test_a_zarr_store_ends_right_when_its_chunks_come_late():
+def test_a_zarr_store_ends_right_when_its_chunks_come_late(lines):
     series, group = frames(2), zarr.open_group("in/a.zarr", mode="w", zarr_format=2)
     array = group.create_array("0", shape=series.shape, chunks=(1, 32, 32), dtype="u2")
     group.attrs["multiscales"] = [{"axes": ["t", "y", "x"], "datasets": [{"path": "0"}]}]
     array[0] = series[0]
     with watching() as seen:
-        until(lambda: seen.lines)
+        until(lambda: lines(logging.INFO))
         array[1] = series[1]
         until(lambda: seen.done and is_result_of("out/a.ome.tif", series))
     assert listing() == ["a.ome.tif"]
@@ -232,7 +325,7 @@ def test_inputs_of_one_stem_keep_their_own_results_through_restarts_and_overwrit
 def test_another_image_under_an_old_name_does_not_cost_the_old_result():
     for seed in range(2):
         tifffile.imwrite("in/snap.tif", frames(seed=seed))
-        watch_until(1, options=Options(uncertainty=True))
+        watch_until(1, method="pi-ddpm", uncertainty=True)
     assert listing() == ["snap.ome.tif", "snap.std.ome.tif", "snap_earlier1.ome.tif", "snap_earlier1.std.ome.tif"]
     assert is_result_of("out/snap.ome.tif", frames(seed=1), "pi-ddpm")
     assert is_result_of("out/snap_earlier1.ome.tif", frames(), "pi-ddpm")
@@ -262,50 +355,61 @@ def test_a_moved_folder_keeps_its_results_and_a_lookalike_gets_its_own():
     assert is_result_of("out/a.ome.tif", first) and is_result_of("out/a_tif.ome.tif", second)
 
 
-def as_0_2_watched(monkeypatch):
-    """Restores in/a.tif with the record of format 1. The digest of the options is one that 0.2.0 wrote."""
-    folder, state = digest(str(Path("in").resolve())), digest([state_of(Path("in/a.tif"))])
-    watched = {"folder": folder, "options": "d7b292c0e8b30b77", "state": state, "beginning": "0f" * 8, "format": 1}
-    with monkeypatch.context() as patch:
-        patch.setattr(Fingerprint, "record", lambda self, used: {"fingerprint": self.request_in_0_2})
-        request = Request(QUICK, GIVEN, "TYX")
-        restoring.restore_file(Path("in/a.tif"), Path("out/a.ome.tif"), request, origin={"watched": watched})
+@pytest.fixture
+def watched_by_0_2(released):
+    """Puts an image in `in`, and the result of that release's watch in `out`. Returns the result's bytes.
+
+    The record's digests of the folder and of the file's times are set to those that it would have written here.
+    """
+
+    def digest(text):
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    shutil.copy(released / "images" / "a.tif", "in")
+    shutil.copytree(released / "watched", "out")
+    old, status = record("out/a.ome.tif")["watched"], Path("in/a.tif").stat()
+    times = digest(f"[({status.st_size}, {status.st_mtime_ns}, {status.st_ctime_ns})]")
+    edit("out/a.ome.tif", old["state"], digest(f"[State(size={status.st_size}, digest='{times}')]"))
+    edit("out/a.ome.tif", old["folder"], digest(ascii(str(Path("in").resolve()))))
     return Path("out/a.ome.tif").read_bytes()
 
 
 @pytest.mark.parametrize("since", ["untouched", "touched", "moved"])
-def test_a_result_of_format_1_is_stale_until_it_is_asked_for_again(monkeypatch, since):
-    append(frames())
-    before, folder = as_0_2_watched(monkeypatch), "in"
+def test_a_result_of_0_2_is_stale_until_it_is_asked_for_again(watched_by_0_2, hashing, since):
+    folder = Path("in").rename("moved") if since == "moved" else "in"
     if since == "touched":
         os.utime("in/a.tif", (5, 5))
-    if since == "moved":
-        folder = Path("in").rename("moved")
     tifffile.imwrite(f"{folder}/new.tif", frames(seed=1))
     seen = watch_until(2, folder, axes="TYX")
     assert (seen.stale, seen.done, seen.errors) == (["a.tif"], ["new.tif"], [])
-    assert Path("out/a.ome.tif").read_bytes() == before
+    assert ("a.tif" in hashing.names) == (since != "untouched")
+    assert Path("out/a.ome.tif").read_bytes() == watched_by_0_2
     assert watch_until(2, folder, axes="TYX", overwrite=True).done == ["a.tif"]
-    assert listing() == ["a.ome.tif", "new.ome.tif"] and record_of(Path("out/a.ome.tif"))["watched"]["format"] == 2
+    assert listing() == ["a.ome.tif", "new.ome.tif"] and record("out/a.ome.tif")["watched"]["format"] == 2
+    assert is_result_of("out/a.ome.tif", tifffile.imread(f"{folder}/a.tif"))
 
 
-def test_a_result_of_format_1_is_kept_when_its_input_changes(monkeypatch):
-    append(frames())
-    before = as_0_2_watched(monkeypatch)
+def test_a_result_of_0_2_is_not_taken_for_one_of_other_options(watched_by_0_2):
+    assert "other options" in watch_until(1, axes="TYX", na=1.2).errors[0]
+    assert Path("out/a.ome.tif").read_bytes() == watched_by_0_2
+
+
+def test_a_result_of_0_2_is_kept_when_its_input_changes(watched_by_0_2):
     append(frames(seed=1))
     assert watch_until(1, axes="TYX").done == ["a.tif"]
-    assert Path("out/a_earlier1.ome.tif").read_bytes() == before
+    assert Path("out/a_earlier1.ome.tif").read_bytes() == watched_by_0_2
+    assert is_result_of("out/a.ome.tif", tifffile.imread("in/a.tif"))
 
 
-def test_the_watcher_names_a_result_of_other_weights_as_stale(monkeypatch):
+def test_a_result_of_other_weights_is_named_as_stale():
     tifffile.imwrite("in/a.tif", frames())
-    watch_until(1, options=Options())
-    monkeypatch.setattr(fingerprints, "_shipped_digest", lambda path: "retrained")
-    assert watch_until(1, options=Options()).stale == ["a.tif"]
+    watch_until(1, method="pi-ddpm")
+    edit("out/a.ome.tif", record("out/a.ome.tif")["weights"]["standard"], "0" * 64)
+    assert watch_until(1, method="pi-ddpm").stale == ["a.tif"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
-def test_links_are_followed_once_and_what_is_left_out_is_named_once():
+def test_links_are_followed_once_and_what_is_left_out_is_named_once(lines):
     for name in ("elsewhere", "in/day"):
         Path(name).mkdir()
     for name, target in {"linked": "../elsewhere", "again": "day", "day/loop": "..", "lost": "../gone"}.items():
@@ -313,13 +417,14 @@ def test_links_are_followed_once_and_what_is_left_out_is_named_once():
     for name in ("a.oir", "notes.txt"):
         Path("in", name).write_text("-")
     with watching() as seen:
-        until(lambda: len(seen.lines) == 2)
+        until(lambda: len(lines(logging.WARNING)) == 2)
         for seed, name in enumerate(("elsewhere/a.tif", "in/day/b.tif")):
             tifffile.imwrite(name, frames(seed=seed))
         Path("in/b.vsi").write_text("-")
-        until(lambda: len(seen.done) == 2 and len(seen.lines) == 3)
+        until(lambda: len(seen.done) == 2 and len(lines(logging.WARNING)) == 3)
     assert listing() == ["day/b.ome.tif", "linked/a.ome.tif"]
-    said = " ".join(seen.lines)
+    assert is_result_of("out/linked/a.ome.tif", frames()) and is_result_of("out/day/b.ome.tif", frames(seed=1))
+    said = " ".join(lines(logging.WARNING))
     assert [said.count(name) for name in ("in/lost", "a.oir", "b.vsi", "notes.txt")] == [1, 1, 1, 0]
 
 
@@ -341,29 +446,46 @@ def test_only_the_watchers_own_result_is_replaced(piddpm, optics_flags, owner):
     assert is_result_of("out/a.ome.tif", series)
 
 
-def test_a_restart_reads_no_finished_input_again_and_redoes_a_lost_result(monkeypatch):
+def test_a_restart_reads_no_finished_input_again_and_redoes_a_lost_result(hashing):
     for seed in range(2):
         tifffile.imwrite(f"in/{seed}.tif", frames(seed=seed))
     watch_until(2)
     Path("out/1.ome.tif").unlink()
-    read, fingerprint = [], Request.fingerprint
-    monkeypatch.setattr(Request, "fingerprint", lambda self, files: read.extend(files) or fingerprint(self, files))
+    hashing.names.clear()
     seen = watch_until(2)
-    assert (seen.skipped, seen.done, [path.name for path in read]) == (["0.tif"], ["1.tif"], ["1.tif"])
+    assert (seen.skipped, seen.done, hashing.names) == (["0.tif"], ["1.tif"], ["1.tif"])
+    assert is_result_of("out/1.ome.tif", frames(seed=1))
 
 
-def test_any_failure_is_survived_and_tried_again(monkeypatch):
-    faults, prepare = [OSError("the disk is full"), ZeroDivisionError()], restoring.prepare
+def test_any_failure_is_survived_and_tried_again(network):
+    faults = [OSError("the disk is full"), ZeroDivisionError()]
 
-    def failing(*arguments):
+    def fail(number):
         if faults:
             raise faults.pop()
-        return prepare(*arguments)
 
-    monkeypatch.setattr(restoring, "prepare", failing)
+    network.before = fail
     tifffile.imwrite("in/a.tif", frames())
-    seen = watch_until(3)
-    assert (len(seen.errors), seen.done) == (2, ["a.tif"])
+    seen = watch_until(3, method="pi-ddpm")
+    assert "ZeroDivisionError" in seen.errors[0] and "the disk is full" in seen.errors[1] and seen.done == ["a.tif"]
+    assert is_result_of("out/a.ome.tif", frames(), "pi-ddpm")
+
+
+def test_the_command_prints_what_waits_and_what_fails(piddpm, optics_flags, monkeypatch):
+    def interrupted_after_a_result(*_, **__):
+        while not listing():
+            time.sleep(0.01)
+            yield set()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(watchfiles, "watch", interrupted_after_a_result)
+    logging.getLogger("piddpm").setLevel(logging.NOTSET)
+    tifffile.imwrite("in/a.tif", np.pad(frames(), ((0, 1), (0, 0))))
+    Path("in/bad.tif").write_bytes(b"II*\0 and nothing more")
+    done = piddpm("watch", "in", "-o", "out", "--settle=0.05", "--method=wiener", *optics_flags)
+    _, waits, restored, *_, last = done.out.splitlines()
+    assert "It ends in zeros" in waits and restored == f"a.tif -> {Path('out/a.ome.tif').resolve()} (on cpu)"
+    assert (done.status, last) == (0, "Stopped. 1 file(s) could not be restored.") and "bad.tif" in done.err
 
 
 def test_a_kill_and_a_restart_give_each_result_once(optics_flags):
@@ -400,6 +522,7 @@ def test_a_kill_and_a_restart_give_each_result_once(optics_flags):
         ("in -o out --settle 0", "above 0"),
         ("in -o out --settle nan", "above 0"),
         ("in -o out --emission 0.52", "nanometres"),
+        ("in -o out --device gpu", "not known"),
         ("in -o out --psf none.tif", "no such file"),
     ],
 )

@@ -9,12 +9,11 @@ import napari
 import numpy as np
 import pytest
 import tifffile
-from qtpy.QtCore import QEvent
+from qtpy.QtCore import QEvent, QThreadPool
 from qtpy.QtWidgets import QApplication
 
 from piddpm_runtime import Restorer, restore
 from piddpm_runtime.integrations.napari.layers import visible
-from piddpm_runtime.tiles.plan import Plan
 
 OPTICS = {"na": 1.4, "emission_nm": 520}
 
@@ -147,34 +146,32 @@ def test_what_cannot_be_restored_gets_a_line_and_no_layer(viewer, widget, shape,
 
 
 @pytest.fixture
-def held(viewer, monkeypatch, rng):
-    """A series whose tiles are counted, and wait for `go`."""
-    go, tiles, restore_tile = Event(), [], Plan.restore
-    monkeypatch.setattr(Plan, "restore", lambda *given: tiles.append(0) or (go.wait(10) and restore_tile(*given)))
+def go(viewer, network, rng):
+    """A series whose tiles wait for this event."""
+    go = Event()
+    network.before = lambda number: go.wait(10)
     viewer.add_image(rng.poisson(80, (500, 32, 32)).astype(np.uint16), axis_labels=("t", "y", "x"))
-    return go, tiles
+    return go
 
 
-def test_the_viewer_stays_alive_during_a_run_which_can_be_cancelled(viewer, widget, held):
-    go, tiles = held
+def test_the_viewer_stays_alive_during_a_run_which_can_be_cancelled(viewer, widget, network, go):
     widget.run_button.click()
-    until(lambda: tiles)
+    until(lambda: network.runs)
     assert not widget.run_button.isEnabled()
     widget.cancel_button.click()
     go.set()
     until(lambda: not widget.running)
-    assert (widget.status.text(), len(viewer.layers)) == ("Cancelled.", 1) and len(tiles) < 500
+    assert (widget.status.text(), len(viewer.layers)) == ("Cancelled.", 1) and network.runs < 500
 
 
-def test_closing_the_widget_ends_its_run(viewer, held):
-    go, tiles = held
+def test_closing_the_widget_ends_its_run(viewer, network, go):
     widget = type(viewer.window.add_plugin_dock_widget("piddpm")[1])(viewer)
     widget.run_button.click()
-    worker = widget._worker
-    until(lambda: tiles)
+    until(lambda: network.runs)
     widget.deleteLater()
     QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     go.set()
-    until(lambda: worker not in worker._worker_set)
+    until(lambda: not QThreadPool.globalInstance().activeThreadCount())
+    QApplication.processEvents()  # The run's last signal.
     viewer.add_image(np.ones((8, 8)))
-    assert len(viewer.layers) == 2 and len(tiles) < 500
+    assert len(viewer.layers) == 2 and network.runs < 500

@@ -12,10 +12,9 @@ import pytest
 import tifffile
 import zarr
 
-from piddpm_runtime import InputError, restore
+from piddpm_runtime import InputError, Microscope, restore
 from piddpm_runtime.integrations.micromanager import LiveRestorer
 from piddpm_runtime.io.readers import open_image
-from piddpm_runtime.tiles.plan import Plan
 
 os.environ["PYTEST_RUNNING"] = "1"  # Or pymmcore-plus keeps a log in the user's folder.
 unicore = pytest.importorskip("pymmcore_plus.experimental.unicore")
@@ -53,12 +52,10 @@ def core(frames):
 
 
 @pytest.fixture
-def held(monkeypatch):
+def held(network):
     """No tile is restored until `go` is set."""
-    gate, restore_tile = SimpleNamespace(go=Event(), reached=Event()), Plan.restore
-    monkeypatch.setattr(
-        Plan, "restore", lambda *given: gate.reached.set() or (gate.go.wait(60) and restore_tile(*given))
-    )
+    gate = SimpleNamespace(go=Event(), reached=Event())
+    network.before = lambda number: (gate.reached.set(), gate.go.wait(60))
     yield gate
     gate.go.set()
 
@@ -77,8 +74,13 @@ def acquire(core, sequence, *arguments, **keywords):
 
 def test_the_example_saves_raw_frames_and_results(tmp_path):
     example.main(tmp_path)
-    assert zarr.open_array(tmp_path / "raw.ome.zarr" / "0").shape == (3, 2, 256, 256)
-    assert len(list(tmp_path.glob("restored/run1/*.ome.tif"))) == 6
+    raw = zarr.open_array(tmp_path / "raw.ome.zarr" / "0")[:]
+    assert raw.shape == (3, 2, 256, 256) and len(list(tmp_path.glob("restored/run1/*.ome.tif"))) == 6
+    for t, c in np.ndindex(3, 2):
+        (path,) = tmp_path.glob(f"restored/run1/*_t{t}_c{c}.ome.tif")
+        with open_image(path) as (scene,):
+            optics = Microscope(1.4, scene.channels[0].optics["emission_nm"], scene.pixel_um)
+        np.testing.assert_allclose(tifffile.imread(path), restore(raw[t, c], optics, preset="live"), rtol=1e-4)
 
 
 def test_each_channel_has_its_own_optics_and_the_frames_pixel_size(core, frames, scope, tmp_path):
@@ -105,21 +107,23 @@ def test_each_channel_has_its_own_optics_and_the_frames_pixel_size(core, frames,
 def test_a_z_stack_is_restored_in_3d(core, frames, scope, order):
     channels = ["DAPI", "GFP", {"config": "GFP", "do_stack": False}]
     sequence = useq.MDASequence(channels=channels, z_plan={"range": 0.6, "step": 0.2}, axis_order=order)
-    raw = frames[[number for number, event in enumerate(sequence) if event.index["c"] == 1]]
+    raw = [frames[[number for number, event in enumerate(sequence) if event.index["c"] == c]] for c in range(3)]
     results = {result.index["c"]: result.image for result in acquire(core, sequence, OPTICS)[1]}
-    np.testing.assert_allclose(results[1], restore(raw, replace(scope, z_step_um=0.2), preset="live"), rtol=1e-4)
-    assert (results[0].shape, results[2].shape) == ((4, 32, 32), (32, 32))
+    for c in (0, 1):
+        np.testing.assert_allclose(results[c], restore(raw[c], replace(scope, z_step_um=0.2), preset="live"), rtol=1e-4)
+    np.testing.assert_allclose(results[2], restore(raw[2][0], scope, preset="live"), rtol=1e-4)
     assert len(acquire(core, sequence, OPTICS, stacks=False)[1]) == 9
 
 
-def test_a_stack_that_is_cut_short_and_events_without_a_sequence_are_restored(core):
+def test_a_stack_that_is_cut_short_and_events_without_a_sequence_are_restored(core, frames, scope):
     events = list(useq.MDASequence(z_plan={"range": 1, "step": 0.2}))[:3]
     results = acquire(core, iter([useq.MDAEvent(), useq.MDAEvent(), *events]), OPTICS)[1]
-    assert [result.image.shape for result in results] == [(32, 32), (32, 32), (3, 32, 32)]
+    for result, raw in zip(results, (frames[0], frames[1], frames[2:5]), strict=True):
+        np.testing.assert_allclose(result.image, restore(raw, replace(scope, z_step_um=0.2), preset="live"), rtol=1e-4)
 
 
 @pytest.mark.parametrize("every_frame", [False, True])
-def test_a_stuck_restoration_costs_no_raw_frame_and_every_skip_is_told(
+def test_a_stuck_restoration_costs_no_raw_frame_and_every_skip_is_logged(
     core, frames, held, tmp_path, caplog, every_frame
 ):
     handler = LiveRestorer(OPTICS, every_frame=every_frame, memory_mb=0.03)  # Five frames.

@@ -1,7 +1,7 @@
 """Which images a folder holds, and when each is next worth a try."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,8 +13,9 @@ import watchfiles
 
 from piddpm_runtime.batch.inputs import LeftOut, images_below
 from piddpm_runtime.batch.request import is_store
-from piddpm_runtime.batch.watching.writers import State, state_of
+from piddpm_runtime.batch.watching.settling import State, state_of
 from piddpm_runtime.io.readers import is_image
+from piddpm_runtime.notes import log
 
 TICK_MS = 100
 LISTING_SHARE = 0.02  # Of the time, at most, goes to listing the folder.
@@ -22,6 +23,8 @@ LISTING_SHARE = 0.02  # Of the time, at most, goes to listing the folder.
 
 @dataclass
 class Arrival:
+    """What is known of one image in the folder."""
+
     state: State
     changed: float  # When it was last seen to change. A file's own time may come from another computer's clock.
     quiet: float  # The seconds that it must stay unchanged.
@@ -30,13 +33,13 @@ class Arrival:
 
 
 class Arrivals:
-    """Events only speed this up: the folder is also listed now and then, because a network share may send none.
+    """The images below `folder`, but not below `output`. Whatever else might be one is logged once.
 
-    `say` is given a line, once, for what the listings leave out.
+    Events only speed this up: the folder is also listed now and then, because a network share may send none.
     """
 
-    def __init__(self, folder: Path, skip: Path, settle: float, say: Callable[[str], object]) -> None:
-        self.folder, self.skip, self.settle, self._say = folder, skip, settle, say
+    def __init__(self, folder: Path, output: Path, settle: float) -> None:
+        self.folder, self.output, self.settle = folder, output, settle
         self.left_out = LeftOut()  # By the last listing.
         self._named: set[Path] = set()  # Those of its unknown files that have been named.
         self.known: dict[Path, Arrival] = {}
@@ -73,12 +76,13 @@ class Arrivals:
         return arrival
 
     def put_off(self, image: Path, seconds: float) -> None:
+        """Give an image a turn in so many seconds, unless it has one already."""
         self.waiting.setdefault(image, monotonic() + seconds)
 
     def _list(self) -> list[Path]:
         """A file of unknown format is named at its second listing, for it may only be a writer's temporary one."""
         listed_before, now = set(self.left_out.unknown), LeftOut()
-        images = images_below(self.folder, self.skip, now)
+        images = images_below(self.folder, self.output, now)
         news = LeftOut(
             [path for path in now.unknown if path in listed_before and path not in self._named],
             [path for path in now.outward if path not in self.left_out.outward],
@@ -86,7 +90,7 @@ class Arrivals:
         )
         self.left_out, self._named = now, listed_before.intersection(now.unknown)
         for line in (*news.notes(), *news.errors()):
-            self._say(line)
+            log.warning(line)
         return images
 
     def _events(self, stop: Event) -> Iterator[list[Path]]:
@@ -109,7 +113,7 @@ class Arrivals:
 
     def _image_at(self, path: Path) -> Path | None:
         """The image that a changed path is, or lies in."""
-        in_results = path.is_relative_to(self.skip) and self.skip.is_relative_to(self.folder)
+        in_results = path.is_relative_to(self.output) and self.output.is_relative_to(self.folder)
         if in_results or not path.is_relative_to(self.folder):
             return None
         for step in list(accumulate(path.relative_to(self.folder).parts, Path.joinpath, initial=self.folder))[1:]:

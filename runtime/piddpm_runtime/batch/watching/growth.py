@@ -29,6 +29,7 @@ class Contents(NamedTuple):
 
     @classmethod
     def of(cls, scenes: Sequence[Scene]) -> "Contents":
+        """Read every pixel of the scenes."""
         shapes, digest = [list(scene.pixels.shape) for scene in scenes], hashlib.sha256()
         runs: list[list[int]] = []
         for band in _bands(scenes, shapes):
@@ -41,6 +42,7 @@ class Contents(NamedTuple):
 
     @property
     def is_blank(self) -> bool:
+        """Whether no pixel had been written yet."""
         return all(extent == [0, 0, 0] for _, *extent in self.extents)
 
     def is_within(self, scenes: Sequence[Scene]) -> bool:

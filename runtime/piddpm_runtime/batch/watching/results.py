@@ -27,12 +27,14 @@ class Origin:
     state: str  # A digest of the sizes and times of the input's files, so that a restart need not read them.
 
     def record(self, source: Path) -> Record:
+        """What the result's record gains. This reads all of the input."""
         with open_image(source) as scenes:
             contents = Contents.of(scenes)._asdict()
         digests = {"folder": self.folder, "options": self.options.request[:16], "state": self.state}
         return {"watched": {**digests, "contents": contents, "format": FORMAT}}
 
     def has_options_of(self, watched: Record) -> bool:
+        """Whether a result with this "watched" entry was made with the same options."""
         return watched["options"] in (self.options.request[:16], self.options.request_in_0_2[:16])
 
 

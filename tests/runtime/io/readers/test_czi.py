@@ -41,9 +41,10 @@ def test_tiles_are_scenes_unless_they_fit_together_exactly(path, counts, load, s
 
 def test_channels_of_different_types_are_separate_scenes(path, counts, load):
     with czi.create_czi(str(path)) as file:
-        file.write(counts(8, 9), plane={"C": 0})
-        file.write(counts(8, 9, dtype=np.uint8), plane={"C": 1})
-    assert [pixels.dtype for _, pixels in load(path)] == [np.uint16, np.uint8]
+        file.write(first := counts(8, 9), plane={"C": 0})
+        file.write(second := counts(8, 9, dtype=np.uint8), plane={"C": 1})
+    for (_, pixels), image in zip(load(path), (first, second), strict=True):
+        np.testing.assert_array_equal(pixels, image, strict=True)
 
 
 def test_a_missing_plane_is_refused(path, counts, refused):

@@ -93,15 +93,16 @@ def test_points_that_an_older_file_stores_as_time_are_scenes(tmp_path, counts, l
 
 def test_the_extended_header_counts_more_wavelengths_and_time_points(tmp_path, counts, load):
     fields = {180: ("Hh", 0xFFFF, 0), 852: ("i", 3)}
-    [(scene, pixels)] = load(write_dv(tmp_path / "a.dv", counts(1, 3, 7, 2, 6, 7), 0, fields=fields))
+    [(scene, pixels)] = load(write_dv(tmp_path / "a.dv", image := counts(1, 3, 7, 2, 6, 7), 0, fields=fields))
     assert (scene.axes, pixels.shape[:3]) == ("CTZYX", (7, 3, 2))
+    np.testing.assert_array_equal(as_tczyx(scene, pixels), image.squeeze())
     assert [channel.optics["emission_nm"] for channel in scene.channels] == list(range(500, 570, 10))
 
 
 @pytest.mark.parametrize("fields", [{160: ("h", 0), 880: ("i", 2)}, {880: ("4s", b"text")}])
 def test_a_title_is_not_a_count_of_panels(tmp_path, counts, load, fields):
-    [(scene, _)] = load(write_dv(tmp_path / "a.dv", counts(1, 1, 1, 4, 6, 7), 0, fields=fields))
-    assert scene.pixels.shape == (4, 6, 7)
+    [(_, pixels)] = load(write_dv(tmp_path / "a.dv", image := counts(1, 1, 1, 4, 6, 7), 0, fields=fields))
+    np.testing.assert_array_equal(pixels, image.squeeze())
 
 
 @pytest.mark.parametrize(("fields", "cause"), [({180: ("2h", 1, 15)}, "code 15"), ({880: ("i", 5)}, "panels")])

@@ -58,6 +58,9 @@ def test_a_channel_without_slices_is_a_scene_of_its_own(tmp_path, planes, load):
     kept = {(c, z, t, p): plane for (c, z, t, p), plane in planes.items() if p == 0 and (c, z) != (0, 1)}
     scenes = load(write_stack(tmp_path / "a_MMStack.ome.tif", kept, {}))
     assert [(scene.axes, scene.channels[0].name) for scene, _ in scenes] == [("TYX", "DAPI"), ("TZYX", "GFP")]
+    dapi, gfp = [kept[0, 0, t, 0] for t in range(3)], [[kept[1, z, t, 0] for z in range(2)] for t in range(3)]
+    for (_, pixels), wanted in zip(scenes, (dapi, gfp), strict=True):
+        np.testing.assert_array_equal(pixels, wanted)
 
 
 def test_a_hole_is_refused(tmp_path, planes, refused):

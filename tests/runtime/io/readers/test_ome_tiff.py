@@ -94,13 +94,16 @@ def test_planes_are_neither_invented_nor_dropped(tmp_path, counts, refused, desc
 
 
 def test_a_spectrum_becomes_channels_and_lifetimes_are_refused(tmp_path, counts, load, refused):
+    planes = counts(6, 8, 9)
+
     def folded(along):
         note = f'<XMLAnnotation ID="m"><Value><Modulo><ModuloAlongT {along}/></Modulo></Value></XMLAnnotation>'
         body = image(before='<AnnotationRef ID="m"/>', t=6) + f"<StructuredAnnotations>{note}</StructuredAnnotations>"
-        return write(tmp_path / "a.ome.tif", counts(6, 8, 9), xml(body))
+        return write(tmp_path / "a.ome.tif", planes, xml(body))
 
     [(scene, pixels)] = load(folded('Type="lambda" Unit="nm" Start="500" Step="20" End="540"'))
-    assert (scene.axes, pixels.shape) == ("TCYX", (2, 3, 8, 9))
+    assert scene.axes == "TCYX"
+    np.testing.assert_array_equal(pixels, planes.reshape(2, 3, 8, 9))
     assert [channel.optics["emission_nm"] for channel in scene.channels] == [500, 520, 540]
     refused(folded('Type="lifetime" Start="0" End="2"'), "lifetime")
 

@@ -37,22 +37,26 @@ def test_axes_units_channels_and_the_record_are_read(root, counts, load):
 
 def test_every_field_of_a_plate_is_a_scene(root, counts, load):
     describe(root, plate={"wells": [{"path": "A/1"}, {"path": "B/2"}]})
+    images = {}
     for name in ("A/1", "B/2"):
         describe(well := root.create_group(name), well={"images": [{"path": "0"}, {"path": "1"}]})
         for field in "01":
-            add_image(well.create_group(field), counts(8, 9))
-    assert [scene.name for scene, _ in load(root.store.root)] == ["A/1/0", "A/1/1", "B/2/0", "B/2/1"]
+            images[f"{name}/{field}"] = counts(8, 9)
+            add_image(well.create_group(field), images[f"{name}/{field}"])
+    np.testing.assert_equal([(scene.name, pixels) for scene, pixels in load(root.store.root)], list(images.items()))
 
 
 def test_a_bioformats2raw_collection_takes_its_optics_from_the_xml(root, counts, load):
     describe(root, **{"bioformats2raw.layout": 3})
-    for name in "01":
-        add_image(root.create_group(name), counts(8, 9))
+    for number, plane in enumerate(planes := counts(2, 8, 9)):
+        add_image(root.create_group(str(number)), plane)
     images = "".join(f'<Image><Pixels><Channel EmissionWavelength="{nm}"/></Pixels></Image>' for nm in (450, 520))
     (root.store.root / "OME").mkdir()
     (root.store.root / "OME" / "METADATA.ome.xml").write_text(f"<OME>{images}</OME>")
-    found = [(scene.pixel_um, scene.channels[0].optics["emission_nm"]) for scene, _ in load(root.store.root)]
-    assert found == [(0.108, 450), (0.108, 520)]
+    found = [
+        (scene.pixel_um, scene.channels[0].optics["emission_nm"], pixels) for scene, pixels in load(root.store.root)
+    ]
+    np.testing.assert_equal(found, [(0.108, 450, planes[0]), (0.108, 520, planes[1])])
 
 
 def test_a_window_reads_only_its_own_chunks(root, counts, refused):

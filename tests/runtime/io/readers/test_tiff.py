@@ -52,8 +52,10 @@ def test_axes_are_kept(path, counts, load, axes, kind):
 
 
 def test_unlabelled_axes_are_q_and_those_of_length_one_vanish(path, counts, load):
-    tifffile.imwrite(path, counts(2, 1, 5, 8, 9))
-    assert load(path)[0][0].axes == "QQYX"
+    tifffile.imwrite(path, image := counts(2, 1, 5, 8, 9))
+    [(scene, pixels)] = load(path)
+    assert scene.axes == "QQYX"
+    np.testing.assert_array_equal(pixels, image[:, 0])
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=str)
@@ -99,10 +101,10 @@ def test_oblong_pixels_are_refused(path, counts, refused):
 
 def test_every_series_is_a_scene_but_a_thumbnail_is_not(path, counts, load):
     with tifffile.TiffWriter(path) as writer:
-        writer.write(counts(64, 64), metadata=None)
-        writer.write(counts(32, 32), metadata=None)
+        writer.write(large := counts(64, 64), metadata=None)
+        writer.write(half := counts(32, 32), metadata=None)
         writer.write(counts(16, 16), metadata=None, subfiletype=1)
-    assert [pixels.shape for _, pixels in load(path)] == [(64, 64), (32, 32)]
+    np.testing.assert_equal([pixels for _, pixels in load(path)], [large, half])
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=str)

@@ -8,74 +8,51 @@ from pathlib import Path
 from threading import Event
 from time import monotonic
 
-from piddpm_runtime.batch.inputs import refuse_same_folder
 from piddpm_runtime.batch.request import Request
 from piddpm_runtime.batch.restoring import Outcome
 from piddpm_runtime.batch.running import (
     SMALL_FILE_BYTES,
     attempt,
-    names_a_file,
     one_of_each_set,
     side_by_side,
 )
 from piddpm_runtime.batch.watching.arrivals import Arrivals
 from piddpm_runtime.batch.watching.results import Origin, finished, make_way, result_for
-from piddpm_runtime.batch.watching.writers import State, digest, ends_blank, open_for_writing, state_of
+from piddpm_runtime.batch.watching.settling import State, digest, ends_blank, open_for_writing, state_of
 from piddpm_runtime.errors import Cancelled, InputError
 from piddpm_runtime.io.files import remove_partials
-from piddpm_runtime.io.readers import is_image, open_image
+from piddpm_runtime.io.readers import open_image
+from piddpm_runtime.notes import log
 from piddpm_runtime.parallel import in_order
 
-SETTLE_SECONDS = 2.0  # The step of a FAT disk's clock, so that no write can go unseen.
 BLANK_PATIENCE = 10  # Times as long a wait for an image that ends in zeros.
 LONGEST_RETRY_SECONDS = 3600
 
 
 @dataclass(frozen=True)
 class Job:
+    """An image that is ready to be restored, with the name that its result gets."""
+
     source: Path
     result: Path
     origin: Origin
     states: dict[Path, State | None]  # Of each of its files, from before any was opened.
 
 
-class Watcher:
-    """Restores each image below `folder` into `output`, once it has been unchanged for `settle` seconds.
+def restore_arrivals(arrivals: Arrivals, request: Request, stop: Event) -> Iterator[Outcome]:
+    """Each outcome as it comes, until `stop` is set. An image that fails is tried again, ever more rarely."""
+    return _Loop(arrivals, request).run(stop)
 
-    `say` is given a line when an image is left to wait, or is left out.
-    """
 
-    def __init__(
-        self,
-        folder: Path,
-        output: Path,
-        request: Request,
-        settle: float = SETTLE_SECONDS,
-        say: Callable[[str], object] = lambda line: None,
-    ) -> None:
-        if not folder.is_dir() or is_image(folder):
-            raise InputError(f"{folder} is not a folder of images." if folder.exists() else f"{folder} does not exist.")
-        if names_a_file(output) or output.is_file():
-            raise InputError(f"{output} names one file. Give a folder for the results.")
-        if not 0 < settle <= LONGEST_RETRY_SECONDS:
-            raise InputError(f"--settle must be above 0 and at most {LONGEST_RETRY_SECONDS} seconds, not {settle:g}.")
-        refuse_same_folder(folder, output)
-        request.validate()
-        output.mkdir(parents=True, exist_ok=True)
-        self.folder, self.output, self.request, self.settle = folder.resolve(), output.resolve(), request, settle
-        self._say, self._options = say, request.fingerprint([])
-        self._arrivals = Arrivals(self.folder, self.output, settle, say)
+class _Loop:
+    def __init__(self, arrivals: Arrivals, request: Request) -> None:
+        self.folder, self.output, self.settle = arrivals.folder, arrivals.output, arrivals.settle
+        self.request, self._arrivals, self._options = request, arrivals, request.fingerprint([])
         self._littered = {partial.parent for partial in self.output.rglob(".piddpm-*.partial")}
         self._busy: dict[Path, list[Path]] = {}
 
-    @property
-    def unreadable(self) -> list[Path]:
-        """The folders and links that could not be searched, when the folder was last listed."""
-        return list(self._arrivals.left_out.unreadable)
-
-    def run(self, stop: Event | None = None) -> Iterator[Outcome]:
-        """Each outcome as it comes, until `stop` is set. An image that fails is tried again, ever more rarely."""
-        stop, known = stop or Event(), self._arrivals.known
+    def run(self, stop: Event) -> Iterator[Outcome]:
+        known = self._arrivals.known
         for due in self._arrivals.due(stop):
             held = open_for_writing([*due, *self._arrivals.waiting])
             small = {path for path in due if known[path].state.size <= SMALL_FILE_BYTES}
@@ -121,7 +98,7 @@ class Watcher:
             raise InputError("its result would lie among the inputs. Give another folder for the results.")
         busy = {str(path).casefold() for paths in self._busy.values() for path in paths}
         result = result_for(source, folder, origin, self.request, busy)
-        patience = blank * BLANK_PATIENCE * self.settle
+        patience = BLANK_PATIENCE * self.settle if blank else 0
         left = arrivals.known[source].changed + patience - monotonic()
         if left > 0 and not finished(source, result, origin, self.request):
             arrivals.put_off(source, left)
@@ -184,7 +161,7 @@ class Watcher:
         arrival = self._arrivals.known[source]
         if arrival.said != line:
             arrival.said = line
-            self._say(f"{source}: {line}")
+            log.info(f"{source}: {line}")
 
 
 def _failure(source: Path, result: Path, error: Exception) -> Outcome:

@@ -1,4 +1,4 @@
-"""Signs that a file is still being written. None is certain, so the watcher also mends a result that came too soon."""
+"""Signs that a file is still being written. None is certain, so a result that came too soon is remade."""
 
 import hashlib
 import os
@@ -14,7 +14,10 @@ from piddpm_runtime.io.scene import Scene
 
 
 class State(NamedTuple):
-    """Differs once a file, or any file of a store, has been written to."""
+    """Differs once a file, or any file of a store, has been written to.
+
+    Results record a digest of its `repr`, so the names of the class and its fields are part of their format.
+    """
 
     size: int
     digest: str
@@ -35,6 +38,7 @@ def state_of(path: Path) -> State | None:
 
 
 def digest(value: object) -> str:
+    """A short digest of a value's `repr`."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
