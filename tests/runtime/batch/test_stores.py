@@ -128,7 +128,7 @@ def cluster(tmp_path_factory):
 
 def test_a_cluster_gives_the_same_result_even_if_a_worker_is_killed(piddpm, cluster, tmp_path, rng):
     address, workers = cluster
-    source = store(tmp_path / "in.zarr", rng.poisson(80, (6, 4, 190, 190)).astype(np.uint16), "TZYX", z_step_um=0.4)
+    source = store(tmp_path / "in.zarr", rng.poisson(80, (4, 4, 190, 190)).astype(np.uint16), "TZYX", z_step_um=0.4)
     piddpm("restore", source, "-o", "one.zarr", *FLAGS, "--uncertainty")
     arguments = ["restore", "in.zarr", "-o", "many.zarr", *FLAGS, "--uncertainty", "--scheduler", address]
     with subprocess.Popen([sys.executable, "-m", "piddpm", *arguments]) as run:
