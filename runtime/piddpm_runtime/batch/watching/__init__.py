@@ -8,8 +8,8 @@ from typing import Any
 
 from piddpm_runtime.batch.inputs import refuse_same_folder
 from piddpm_runtime.batch.keywords import path_from, request_from
+from piddpm_runtime.batch.outputs.names import names_a_file
 from piddpm_runtime.batch.restoring import Outcome
-from piddpm_runtime.batch.running import names_a_file
 from piddpm_runtime.batch.watching.arrivals import Arrivals
 from piddpm_runtime.batch.watching.loop import LONGEST_RETRY_SECONDS, restore_arrivals
 from piddpm_runtime.errors import InputError
