@@ -68,7 +68,8 @@ class Problem:
         finds_defects: bool = True,
     ) -> Self:
         """Measure what needs the optics. Without `finds_defects`, real detail may be as sharp as a hot pixel."""
-        survey = survey.without_defects(_spill(optics, slices, estimated) if finds_defects else 0.0)
+        scanned = isinstance(optics, Microscope) and optics.modality == "confocal"
+        survey = survey.without_defects(_spill(optics, slices, scanned, estimated) if finds_defects else 0.0, scanned)
         widens = method.widens_band and not (slices or estimated) and isinstance(optics, Microscope)
         step = survey.band_step(optics.cutoff) if widens and can_widen(optics) else 0  # type: ignore[union-attr, arg-type]
         return cls(survey, optics, slices, estimated, step, method, options)
@@ -101,9 +102,9 @@ def psf_radius(optics: PsfSource | None, slices: int | None) -> int:
     return BLIND_HALO if optics is None else max(kernel_for(optics, slices).shape[-2:]) // 2
 
 
-def _spill(optics: PsfSource, slices: int | None, estimated: bool) -> float:
+def _spill(optics: PsfSource, slices: int | None, scanned: bool, estimated: bool) -> float:
     spill = spill_of(kernel_for(optics, slices))
-    if isinstance(optics, Microscope) and optics.modality == "confocal" and spill < UNDERSAMPLED:
+    if scanned and spill < UNDERSAMPLED:
         return 0.0  # A scanner does not gather the light between its pixels, so a real spot may be just one.
     return min(spill**2, UNDERSAMPLED) if estimated else spill
 

@@ -104,3 +104,12 @@ def test_noise_is_no_defect(photons, read_noise, rng):
     series = np.stack([Camera(2, 100, read_noise).expose(light, rng).round() for _ in range(4)] * 2)
     pixels = run(series, PLANE, method="wiener")[1]
     assert not any(pixels.values())
+
+
+def test_single_photons_of_a_scanner_keep_their_light_and_a_cameras_hot_pixels_do_not(rng):
+    scope, spikes = Microscope(1.4, 520, 0.04, modality="confocal"), rng.random((96, 96)) < 0.006
+    photons = spikes * rng.uniform(200, 450, spikes.shape)
+    scanned = photons + rng.poisson(0.25, spikes.shape)
+    assert restore(scanned, scope).sum() == pytest.approx(scanned.sum(), rel=0.05)
+    spinning_disk = (photons + rng.normal(100, 4, spikes.shape)).round()
+    assert restore(spinning_disk, scope).max() < 110

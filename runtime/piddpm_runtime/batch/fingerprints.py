@@ -12,7 +12,7 @@ from piddpm_runtime.models.catalogue import is_shipped, model_path
 
 # Raise this whenever the same input, options and weights give other pixels, as when a default changes.
 # Results of 0.2.0 record none.
-PIXELS_REVISION = 1
+PIXELS_REVISION = 2
 
 # 0.2.0 hashed each of these, chosen or not. They are fixed by the results that it wrote.
 DEFAULTS_OF_0_2 = {

@@ -27,10 +27,12 @@ class Defects:
     Attributes:
         spill: The least height, over a real spot's own, of the pixels beside it. At 0, no pixel is a defect.
         fixed: (2, N): the y and x of the pixels that read high in every plane.
+        scanned: Whether the detector may be a scanner's, on which one photon is a spike on a black ground.
     """
 
     spill: float = 0.0
     fixed: np.ndarray = field(default_factory=lambda: np.empty((2, 0), int))
+    scanned: bool = False
 
     def within(self, window: tuple[slice, ...]) -> Self:
         """The same for a part of the plane."""
@@ -42,9 +44,9 @@ class Defects:
     def find(self, image: np.ndarray, noise: PoissonGaussian, gaps: np.ndarray | None = None) -> np.ndarray:
         """A mask of all defects in (..., Y, X). Beside `gaps`, a pixel cannot be held against its neighbours."""
         if gaps is None:
-            mask = hot_pixels(image, self.spill, noise)
+            mask = hot_pixels(image, self.spill, noise, None, self.scanned)
         else:
-            mask = hot_pixels(np.where(gaps, np.float32(0), image), self.spill, noise, grown(gaps, 2))
+            mask = hot_pixels(np.where(gaps, np.float32(0), image), self.spill, noise, grown(gaps, 2), self.scanned)
         if self.fixed.size:
             mask[..., *self.fixed] = True
         return mask if gaps is None else mask & ~gaps
@@ -59,19 +61,22 @@ def spill_of(psf: np.ndarray) -> float:
 
 
 def hot_pixels(
-    image: np.ndarray, spill: float, noise: PoissonGaussian, ignored: np.ndarray | None = None
+    image: np.ndarray, spill: float, noise: PoissonGaussian, ignored: np.ndarray | None = None, scanned: bool = False
 ) -> np.ndarray:
     """A mask of the pixels in (..., Y, X) whose light ends more abruptly than a real spot's could."""
     if image.ndim > 2:
         planes = zip(image, [None] * len(image) if ignored is None else ignored, strict=True)
-        return np.stack([hot_pixels(plane, spill, noise, skipped) for plane, skipped in planes])
+        return np.stack([hot_pixels(plane, spill, noise, skipped, scanned) for plane, skipped in planes])
     if not spill:
         return np.zeros_like(image, bool)
     mask = _steep(image, noise) if ignored is None else _steep(image, noise) & ~ignored
     if surely(~mask.any()):
         return mask
     places = places_of(mask)
-    mask[places] = mask[places] & _is_abrupt(*_surroundings(image, places))
+    value, near, far = _surroundings(image, places)
+    mask[places] = mask[places] & _is_abrupt(value, near, far)
+    if scanned:
+        mask[places] = mask[places] & ~_is_on_black(near + far)
     if surely(~mask.any()):
         return mask
     places = places_of(mask)
@@ -108,6 +113,12 @@ def _surroundings(image: np.ndarray, places: Places) -> tuple[Array, list[Array]
 def _is_abrupt(value: Array, near: list[Array], far: list[Array]) -> Array:
     """A second pass, which leaves out round peaks."""
     return 2 * np.abs(value - mean_of(near)) > np.abs(value - mean_of(far))
+
+
+def _is_on_black(nearby: list[Array]) -> Array:
+    """Half of the pixels around are at exactly their lowest value, which a camera's read noise would not allow."""
+    lowest = reduce(np.minimum, nearby)
+    return reduce(np.add, [(each == lowest).astype(np.float32) for each in nearby]) >= len(nearby) / 2
 
 
 def _is_lone(value: Array, near: list[Array], far: list[Array], spill: float, noise: PoissonGaussian) -> Array:

@@ -40,9 +40,9 @@ class Survey:
         floor = choose(sweep.floor < LAST, sweep.floor, 0.0)
         return cls(sweep, fit_noise_line(floor, sweep.levels, **(camera or {})), camera or {})
 
-    def without_defects(self, spill: float) -> Self:
-        """For optics that spill this much of a spot's light on its neighbours."""
-        defects = replace(self.defects, spill=spill)
+    def without_defects(self, spill: float, scanned: bool = False) -> Self:
+        """For optics that spill this much of a spot's light on its neighbours. `scanned` is as for `Defects`."""
+        defects = replace(self.defects, spill=spill, scanned=scanned)
         if spill and (totals := self.sweep.totals):
             # Leaving out each pixel's highest value leaves out the cosmic rays. A mean of few planes would be noisy.
             others = np.asarray(totals.planes, np.float32) - 1
@@ -52,7 +52,7 @@ class Survey:
                 found = Defects(spill).find(
                     mean, self._of_mean(mean, float(others.max())), scarce if scarce.any() else None
                 )
-                defects = Defects(spill, np.array(np.nonzero(found)))
+                defects = replace(defects, fixed=np.array(np.nonzero(found)))
         return replace(self, sweep=replace(self.sweep, totals=None), defects=defects)
 
     def band_step(self, cutoff: float) -> int:

@@ -17,8 +17,6 @@ from piddpm_runtime.specimens import specimen
 
 GREEN = Channel("GFP", (0, 255, 0), "widefield", {"na": 1.4, "emission_nm": 520})
 RED = Channel('<Cy5> & "µ"', (255, 0, 255), "widefield", {"na": 1.4, "emission_nm": 670})
-# Nearly empty channels of real files, whose few bright pixels are removed as hot ones.
-SPARSE = {"czi/LSM880_AiryScan.czi": (0, 2, 4, 6), "lif/LeicaLASX_wavelength-sweep_example.lif": (16,)}
 RAMPS = "lif/PR2729_frameOrderCombinedScanTypes.lif"  # A test pattern of ramps, which no blur could give.
 
 
@@ -276,10 +274,9 @@ def test_a_real_file_of_each_format_keeps_each_channels_light_and_coarse_shapes(
     with tifffile.TiffFile("out.ome.tif") as tiff:
         results = [series.asarray() for series in tiff.series]
     with open_image(data / "formats" / name) as scenes:
-        for number, (scene, result) in enumerate(zip(scenes, results, strict=True)):
+        for scene, result in zip(scenes, results, strict=True):
             assert result.shape == scene.pixels.shape and np.isfinite(result).all()
             pairs = zip(by_channel(scene, whole(scene)), by_channel(scene, result), strict=True)
-            for channel, (before, after) in enumerate(pairs):
-                if number or channel not in SPARSE.get(name, ()):
-                    assert after.mean() == pytest.approx(before.mean(), rel=0.01)
-                    assert name == RAMPS or np.std(coarse(after) - coarse(before)) <= 0.25 * before.std() + 1e-6
+            for before, after in pairs:
+                assert after.mean() == pytest.approx(before.mean(), rel=0.01)
+                assert name == RAMPS or np.std(coarse(after) - coarse(before)) <= 0.25 * before.std() + 1e-6
