@@ -12,7 +12,7 @@ from piddpm_runtime.models.catalogue import is_shipped, model_path
 
 # Raise this whenever the same input, options and weights give other pixels, as when a default changes.
 # Results of 0.2.0 record none.
-PIXELS_REVISION = 1
+PIXELS_REVISION = 2
 
 # 0.2.0 hashed each of these, chosen or not. They are fixed by the results that it wrote.
 DEFAULTS_OF_0_2 = {
@@ -62,6 +62,7 @@ def why_stale(record: Mapping[str, Any]) -> str | None:
 
 
 def digest_of(path: Path) -> str:
+    """The SHA-256 of a file's bytes, or of the names, sizes and times of a store's files."""
     if path.is_dir():  # A store may be too large to read twice.
         listing = [
             (str(f.relative_to(path)), f.stat().st_size, f.stat().st_mtime_ns) for f in path.rglob("*") if f.is_file()
