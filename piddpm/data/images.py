@@ -1,5 +1,6 @@
 """The planes in a file, which are read only as far as they are needed."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from piddpm_runtime.io.readers.stored import RGB
 from piddpm_runtime.io.scene import Channel, Scene
 
 JPEG = (".jpg", ".jpeg")
+
+log = logging.getLogger("piddpm")
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class FilePlanes(Sequence[GreyPlane]):
 @contextmanager
 def open_planes(file: Path, patch: int = 1) -> Iterator[FilePlanes]:
     """The planes of a file that `open_image` reads, or of a JPEG. Scenes too small for a patch are left out."""
-    with _open_jpeg(file) if file.suffix.lower() in JPEG else open_image(file) as scenes:
+    with _open_jpeg(file) if _is_jpeg(file) else open_image(file) as scenes:
         fluorescent = [scene for scene in scenes if _fluorescence(scene)]
         large = [scene for scene in fluorescent if min(scene.pixels.shape[-2:]) >= patch]
         if fluorescent and not large:
@@ -88,11 +91,14 @@ def image_files(folder: Path) -> list[Path]:
         raise InputError(f"The folder {folder} does not exist.")
     left_out = LeftOut()
     files = images_below(folder, None, left_out)
-    files += [file for file in left_out.unknown if file.suffix.lower() in JPEG]
+    files += filter(_is_jpeg, left_out.unknown)
+    left_out.unknown = [file for file in left_out.unknown if not _is_jpeg(file)]
     if left_out.unreadable:
         raise InputError(" ".join(left_out.errors()))
     if not files:
-        raise InputError(f"The folder {folder} holds no image in a format that piddpm reads.")
+        raise InputError(" ".join([f"{folder} holds no image in a format that piddpm reads.", *left_out.notes()]))
+    for note in left_out.notes():
+        log.warning(note)
     return sorted(files)
 
 
@@ -100,11 +106,17 @@ def with_fluorescence(files: Sequence[Path]) -> list[Path]:
     """The files that have a plane to train on. Of an image that lies in several files, the first stands for all."""
     found, seen = [], set[Path]()
     for file in files:
-        if file.resolve() not in seen:
+        if _is_jpeg(file):
+            found.append(file)
+        elif file.resolve() not in seen:
             with open_planes(file) as planes:
                 seen |= planes.parts
                 found += [file] if planes else []
     return found
+
+
+def _is_jpeg(file: Path) -> bool:
+    return file.suffix.lower() in JPEG
 
 
 @contextmanager

@@ -100,7 +100,7 @@ class Stream(Generic[Supplies]):
         self._objects, self._optics = set[int](), set[int]()  # Those that have been received.
 
     def loader(self, batches: Callable[[], Iterable[range]], workers: int) -> DataLoader:
-        """The deliveries for some batches of examples. Each pass over it calls `batches` anew."""
+        """The deliveries for some batches of examples. Each pass calls `batches` anew, and must not go back."""
         return DataLoader(
             _Workshop(self._supplier),
             batch_size=None,

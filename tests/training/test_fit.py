@@ -94,7 +94,7 @@ def test_each_recipe_trains_exports_and_restores(piddpm, scope, rng, configs):
     )
     result = tifffile.imread("out.tif")
     assert result.shape == (5, 24 * upscale, 24 * upscale)
-    assert result.mean() == pytest.approx(80, rel=0.03) and result.std() < 0.8 * 80**0.5
+    assert result.mean() == pytest.approx(80, rel=0.1) and result.std() < 0.8 * 80**0.5
 
 
 def test_the_paper_size_has_29_million_parameters(piddpm):

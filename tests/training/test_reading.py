@@ -72,6 +72,29 @@ def test_colour_becomes_grey(tmp_path, rng, name):
     np.testing.assert_allclose(all_planes(tmp_path / name), [pixels[..., :3].mean(axis=-1)], rtol=1e-6)
 
 
+def test_files_of_other_formats_are_named(tmp_path, caplog):
+    Image.linear_gradient("L").save(tmp_path / "a.jpg")
+    (tmp_path / "b.ims").write_bytes(b"?")
+    assert Folder(str(tmp_path)).files() == [tmp_path / "a.jpg"]
+    assert "b.ims" in caplog.text and "a.jpg" not in caplog.text
+
+
+def test_an_image_that_lies_in_several_files_counts_once(tmp_path, rng):
+    pixels = rng.integers(0, 999, (2, 20, 30), np.uint16)
+    places = "".join(
+        f'<TiffData FirstT="{t}" IFD="0" PlaneCount="1"><UUID FileName="{t}.ome.tif">urn:uuid:{t}</UUID></TiffData>'
+        for t in range(2)
+    )
+    for t, plane in enumerate(pixels):
+        description = f"""<?xml version="1.0"?>
+        <OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{t}"><Image ID="Image:0">
+        <Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" SizeX="30" SizeY="20" SizeZ="1" SizeC="1" SizeT="2">
+        <Channel ID="Channel:0"/>{places}</Pixels></Image></OME>"""
+        tifffile.imwrite(tmp_path / f"{t}.ome.tif", plane, description=description, metadata=None, ome=False)
+    (file,) = Folder(str(tmp_path)).files()
+    np.testing.assert_equal(all_planes(file), pixels)
+
+
 def test_a_zarr_store_trains_as_a_tiff_of_the_same_pixels_does(tmp_path, scope, rng):
     pixels = specimen(80, rng, "rings")
     write_store(tmp_path / "stores" / "deep" / "a.ome.zarr", pixels)
