@@ -41,7 +41,7 @@ if __name__ == "__main__":
         for seed in SEEDS:
             seeds = f"--seed_everything={seed}", f"--data.seed={seed}"
             model = trained(
-                folder / f"{arm}-{seed}", "--config=standard", f"--data.images={images}", *budget, *seeds, *changes
+                folder / f"{arm}-{seed}", "--config=standard-base", f"--data.images={images}", *budget, *seeds, *changes
             )
             gains.append(
                 [

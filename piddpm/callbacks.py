@@ -38,13 +38,14 @@ class ImagePanels(Callback):
 
 
 class SaveOnTerminate(Callback):
-    """After SIGTERM to any process, all stop at the end of the same step and save `checkpoint`.
+    """After SIGTERM to any process, all stop at the end of the same step, save `checkpoint` and print `advice`.
 
     Lightning's own handler is replaced: it saves nothing, exits with 0, and starts a broadcast in the middle of a step.
     """
 
-    def __init__(self, checkpoint: Path) -> None:
-        self.checkpoint, self.asked, self.between_steps = checkpoint, False, False
+    def __init__(self, checkpoint: Path, advice: str) -> None:
+        self.checkpoint, self.advice = checkpoint, advice
+        self.asked, self.between_steps = False, False
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         signal.signal(signal.SIGTERM, self._ask)  # Lightning puts back the earlier handler when it ends.
@@ -65,8 +66,7 @@ class SaveOnTerminate(Callback):
         advice = "Checkpoints are turned off."
         if trainer.checkpoint_callback:
             trainer.save_checkpoint(self.checkpoint, weights_only=False)
-            config = self.checkpoint.with_name("config.yaml")
-            advice = f"To resume: piddpm fit --config {config} --ckpt_path {self.checkpoint}"
+            advice = self.advice
         if not trainer.is_global_zero:
             sys.exit(0)  # Lightning kills the first process as soon as another fails.
         print(f"piddpm: terminated at step {trainer.global_step}. {advice}", file=sys.stderr)

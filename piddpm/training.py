@@ -2,22 +2,28 @@
 
 import os
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import torch
 import wandb
 import yaml
-from lightning import Trainer
+from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
+from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_info
 
 from piddpm.callbacks import ImagePanels, SaveOnTerminate
+from piddpm.configs import Configs
 from piddpm.data.datamodule import Micrographs
 from piddpm.modules import DDPM
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.io.files import atomic
 
 CHECKPOINT_STEPS = 250
 TRAINER_DEFAULTS = {
@@ -30,63 +36,72 @@ TRAINER_DEFAULTS = {
 NEEDLESS_WARNINGS = ".*(does not have many workers|args parameter is intended|exists and is not empty|LeafSpec).*"
 
 
-def shipped_configs() -> dict[str, Path]:
-    # A wheel holds the configs inside this package, and a checkout beside it.
-    package = Path(__file__).parent
-    return {file.stem: file for root in (package.parent, package) for file in root.glob("lightning_configs/*.yaml")}
-
-
 def run(arguments: list[str]) -> "Training":
     """Run `fit`, `validate` or `test`, given the words that follow `piddpm` on the command line."""
+    configs = Configs()
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
-    places = [place + 1 for place, word in enumerate(words[:-1]) if word in ("--config", "-c")]
+    places = [place for place, word in enumerate(words[:-1]) if word in ("--config", "-c")]
     if not places and not any(word.endswith(("-h", "help", "--print_config")) for word in words):
-        raise InputError(
-            f"Choose a recipe with --config: a YAML file, or one of {', '.join(sorted(shipped_configs()))}."
-        )
-    for place in places:
-        words[place] = str(_config_file(words[place]))
-    warnings.filterwarnings("ignore", NEEDLESS_WARNINGS)
+        raise InputError(f"Choose a recipe with --config: a YAML file, or one of {', '.join(configs.files)}.")
+    names = [words[place + 1] for place in places]
+    for place, flags in reversed(list(zip(places, configs.arguments(names), strict=True))):
+        words[place : place + 2] = flags
+    return Training(words, name="-".join(Path(name).stem for name in names))
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Raise a constructor's `InputError` itself, which jsonargparse wraps in a page about types."""
     try:
-        return Training(words, name="-".join(Path(words[place]).stem for place in places))
+        yield
     except ValueError as error:
-        # jsonargparse wraps whatever a constructor raises in a page about types.
         cause: BaseException | None = error
         while cause and not isinstance(cause, InputError):
             cause = cause.__cause__ or cause.__context__
         raise cause or error from None
 
 
-def _config_file(name: str) -> Path:
-    configs = shipped_configs()
-    if not Path(name).is_file() and name not in configs:
-        raise InputError(f"The config {name} is neither a file nor one of {', '.join(sorted(configs))}.")
-    return Path(name) if Path(name).is_file() else configs[name]
+class AtomicCheckpoints(TorchCheckpointIO):
+    """Lightning copies a checkpoint into place from the system's temporary folder, so a kill can leave half of one."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with atomic(Path(path)) as partial, partial.open("wb") as file:
+            torch.save(checkpoint, file)
 
 
 class Training(LightningCLI):
-    """Keeps a run's config, checkpoint and logs in `--trainer.default_root_dir`, or else in a new folder in runs/."""
+    """Keeps a run's config, checkpoint and logs in `--trainer.default_root_dir`, or else in a new folder in runs/.
 
-    def __init__(self, arguments: list[str], name: str) -> None:
-        self.name = name
-        super().__init__(
-            DDPM,
-            Micrographs,
-            subclass_mode_model=True,
-            args=arguments,
-            seed_everything_default=0,
-            save_config_callback=None,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-            trainer_defaults=TRAINER_DEFAULTS,
-            parser_kwargs={"prog": "piddpm"},
-        )
+    Args:
+        arguments: The subcommand and its flags, as LightningCLI takes them.
+        name: Of the new folder.
+        callbacks: Added to the config's.
+        resume: What a terminated run tells the user to do, if not to run `piddpm fit` on its checkpoint.
+    """
+
+    def __init__(self, arguments: list[str], name: str, callbacks: Sequence[Callback] = (), resume: str = "") -> None:
+        self.name, self.callbacks, self.resume = name, callbacks, resume
+        warnings.filterwarnings("ignore", NEEDLESS_WARNINGS)
+        with plain_errors():
+            super().__init__(
+                DDPM,
+                Micrographs,
+                subclass_mode_model=True,
+                args=arguments,
+                seed_everything_default=0,
+                save_config_callback=None,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+                trainer_defaults=TRAINER_DEFAULTS,
+                parser_kwargs={"prog": "piddpm"},
+            )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         summary = "Also log the validation pictures, which show your images, to W&B."
         parser.add_argument("--upload_pictures", type=bool, default=False, help=summary)
 
     def before_instantiate_classes(self) -> None:
+        """Choose the run's folder, and refuse one that holds another run."""
         config = self.config[self.subcommand]
         if config.ckpt_path and not Path(config.ckpt_path).is_file():
             raise InputError(f"The checkpoint {config.ckpt_path} does not exist.")
@@ -101,12 +116,16 @@ class Training(LightningCLI):
 
     @property
     def checkpoint(self) -> Path:
+        """Where the run saves its state."""
         return self.folder / "last.ckpt"
 
     def instantiate_trainer(self, **overrides: Any) -> Trainer:
         config = self.config_init[self.subcommand].trainer
         panels = ImagePanels(self.folder / "pictures", self.config[self.subcommand].upload_pictures)
-        config.callbacks = [*(config.callbacks or []), panels, SaveOnTerminate(self.checkpoint)]
+        command = f"piddpm fit --config {self.folder / 'config.yaml'} --ckpt_path {self.checkpoint}"
+        saving = SaveOnTerminate(self.checkpoint, self.resume or f"To resume: {command}")
+        config.callbacks = [*(config.callbacks or []), *self.callbacks, panels, saving]
+        config.plugins = config.plugins or [AtomicCheckpoints()]
         if config.enable_checkpointing is not False and not any(isinstance(c, Checkpoint) for c in config.callbacks):
             every = min(CHECKPOINT_STEPS, max(config.max_steps, 1))
             config.callbacks.append(
@@ -120,6 +139,7 @@ class Training(LightningCLI):
         return super().instantiate_trainer(**overrides)
 
     def before_fit(self) -> None:
+        """Check the data, and record the settings."""
         self.datamodule.check()
         if self.trainer.is_global_zero:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -129,6 +149,7 @@ class Training(LightningCLI):
                 self.trainer.logger.log_hyperparams(yaml.safe_load(settings))
 
     def after_fit(self) -> None:
+        """Save the last step."""
         if self.trainer.checkpoint_callback:
             self.trainer.save_checkpoint(self.checkpoint, weights_only=False)
             rank_zero_info(f"Trained. To use the model: piddpm export {self.checkpoint} -o model.onnx")

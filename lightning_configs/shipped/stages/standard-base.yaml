@@ -1,5 +1,4 @@
-# The first stage of the shipped model for planes:
-#   piddpm fit --config standard --data.images FOLDER_OF_SHARP_IMAGES
+# The first stage of the models for planes.
 model:
   class_path: piddpm.modules.PIDDPM
   init_args:

@@ -1,5 +1,6 @@
-# The second stage of the shipped model for planes, with more microscopes that are as stated, and softer objects.
-#   piddpm fit --config standard --config standard-aligned --model.start_from STAGE_1/last.ckpt --data.images FOLDER
+# The default model for planes. Its last stage has more microscopes that are as stated, and softer objects.
+extends: standard-base
+starts_from: standard-base
 model:
   init_args:
     sampling: {steps: 1, guidance: 3.2}

@@ -1,5 +1,6 @@
-# The third stage of the shipped model for z-stacks, with more microscopes that are as stated.
-#   piddpm fit --config standard-3d --config standard-3d-aligned --model.start_from STAGE_2/last.ckpt --data.images FOLDER
+# The third stage for z-stacks: more microscopes that are as stated.
+extends: standard-3d-base
+starts_from: standard-3d-soft
 model:
   init_args:
     final_time_share: 0.85

@@ -1,5 +1,4 @@
-# The first stage of the shipped model for z-stacks:
-#   piddpm fit --config standard-3d --data.images FOLDER_OF_SHARP_IMAGES
+# The first stage of the models for z-stacks.
 model:
   class_path: piddpm.modules.PIDDPM
   init_args:
@@ -7,6 +6,7 @@ model:
     slices: 5
     nu: 0
     schedule: {shift: 0.3}
+    sampling: {guidance: 0}
     final_time_share: 0.8
     learning_rate: 0.002
     compiled: true

@@ -1,5 +1,5 @@
-# The shipped model for --preset live, as changes to `standard`:
-#   piddpm fit --config standard --config live --data.images FOLDER_OF_SHARP_IMAGES
+# The model for --preset live: a smaller network, trained in one stage.
+extends: standard-base
 model:
   init_args:
     wiener_levels: [0.1, 0.01, 0.0007]

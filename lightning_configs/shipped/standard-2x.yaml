@@ -1,8 +1,9 @@
-# The shipped model for --upscale 2, as changes to `standard`, whose weights it starts from.
-#   piddpm fit --config standard --config standard-aligned --config standard-2x --data.images FOLDER
+# The model for --upscale 2.
+extends: standard
+starts_from: standard
 model:
   init_args:
-    start_from: standard
+    start_from: standard  # The shipped file, for `piddpm fit` alone.
     upscale: 2
     sampling: {steps: 1, guidance: 1.6}
     learning_rate: 0.001

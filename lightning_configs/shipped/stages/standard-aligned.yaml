@@ -1,0 +1,2 @@
+# Another name for the last stage of `standard`.
+extends: standard
