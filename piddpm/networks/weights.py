@@ -1,34 +1,45 @@
 """Networks in torch, from a checkpoint or from an exported file."""
 
+import hashlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import onnx
 import torch
 from onnx import numpy_helper
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from piddpm.networks.unet import UNet
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.methods.conditioning import conditioning_from
-from piddpm_runtime.methods.conditioning.base import Conditioning
 from piddpm_runtime.methods.graph import built_into
 from piddpm_runtime.models.session import Model
 from piddpm_runtime.models.spec import ModelSpec
 
+WEIGHTS_DIGEST = "piddpm.weights_sha256"  # In the metadata of a graph whose weights are in a file beside it.
+
 
 def load_network(source: str | Path) -> tuple[UNet, ModelSpec]:
-    """The averaged weights of a `.ckpt` file, or those of an ONNX file or a shipped model's name."""
+    """The averaged weights of a `.ckpt` file, or those of an ONNX file or a shipped model's name.
+
+    The spec is complete, whichever format the file has.
+    """
     spec, weights = _from_checkpoint(Path(source)) if Path(source).suffix == ".ckpt" else _from_onnx(source)
-    network = network_for(spec.network, conditioning_from(spec.conditioning))
+    conditioning = conditioning_from(spec.conditioning)
+    layout = {name: value for name, value in spec.network.items() if name not in ("features", "optics")}  # Format 1's.
+    network = UNet(conditioning, **layout)
     network.load_state_dict({name: weights[name] for name in network.state_dict()})
-    return network.eval(), spec
+    return network.eval(), replace(spec, conditioning=conditioning.description, network=layout)
 
 
-def network_for(layout: Mapping[str, Any], conditioning: Conditioning) -> UNet:
-    """An untrained network for this conditioning."""
-    shape = {name: value for name, value in layout.items() if name not in ("features", "optics")}  # Of format 1.
-    return UNet(conditioning, **shape)
+def weights_files(graph: Path) -> set[Path]:
+    """The files beside an ONNX file that hold its weights. Most have none."""
+    return _weights_files(graph, onnx.load_from_string(graph.read_bytes()).graph)
+
+
+def _weights_files(path: Path, graph: onnx.GraphProto) -> set[Path]:
+    return {path.parent / ExternalDataInfo(item).location for item in graph.initializer if uses_external_data(item)}
 
 
 def _from_checkpoint(path: Path) -> tuple[ModelSpec, dict[str, torch.Tensor]]:
@@ -46,5 +57,18 @@ def _from_onnx(source: str | Path) -> tuple[ModelSpec, dict[str, torch.Tensor]]:
     model = Model(source)
     if built_into(model):
         raise InputError(f"{source} is a whole sampler. Give the checkpoint or model that it was made from.")
-    initializers = onnx.load_from_string(model.path.read_bytes()).graph.initializer
-    return model.spec, {item.name: torch.tensor(numpy_helper.to_array(item)) for item in initializers}
+    graph = onnx.load_from_string(model.path.read_bytes()).graph
+    # The onnx library's own reader refuses hard and symbolic links, which installers such as uv make.
+    contents = {file.name: _checked(file, model.metadata) for file in _weights_files(model.path, graph)}
+    for item in filter(uses_external_data, graph.initializer):
+        place = ExternalDataInfo(item)
+        item.raw_data = contents[Path(place.location).name][place.offset or 0 :][: place.length]
+        item.data_location = onnx.TensorProto.DEFAULT
+    return model.spec, {item.name: torch.tensor(numpy_helper.to_array(item)) for item in graph.initializer}
+
+
+def _checked(file: Path, metadata: Mapping[str, str]) -> bytes:
+    contents = file.read_bytes()
+    if WEIGHTS_DIGEST in metadata and hashlib.sha256(contents).hexdigest() != metadata[WEIGHTS_DIGEST].strip('"'):
+        raise InputError(f"{file} does not hold the weights that its model was exported with. Reinstall or export it.")
+    return contents
