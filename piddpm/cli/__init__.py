@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 from typing import NoReturn
 
-from piddpm.cli import doctor, lightfield, models, restoring, simulating, watching
+from piddpm.cli import doctor, lightfield, models, rebuilding, restoring, simulating, watching
 from piddpm_runtime.errors import InputError
 
 TRAINING = {
@@ -14,18 +14,21 @@ TRAINING = {
     "validate": "Score a checkpoint on the validation images",
     "test": "Score a checkpoint on the test images",
 }
-NEED_TORCH = {*TRAINING, "export"}
+NEED_TORCH = {*TRAINING, "export", "rebuild"}
 
 
 class Parser(argparse.ArgumentParser):
+    """Reports a wrong command line in one line."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"piddpm: {message}. See `{self.prog} --help`.\n")
 
 
 def parser() -> Parser:
+    """The parser of every command. LightningCLI parses the flags of those that train."""
     top = Parser(prog="piddpm", description="Restore fluorescence micrographs. Try `piddpm demo`.")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for group in (restoring, watching, doctor, simulating, lightfield, models):
+    for group in (restoring, watching, doctor, simulating, lightfield, models, rebuilding):
         group.add_commands(commands)
     for name, summary in TRAINING.items():
         commands.add_parser(name, help=summary)
@@ -38,6 +41,7 @@ def _terminated(number: int, frame: object) -> NoReturn:
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     command = arguments[0] if arguments else None
     # A file's name may not fit the console's encoding.
@@ -52,7 +56,8 @@ def main(arguments: list[str] | None = None) -> int:
             run(arguments)
             return 0
         options = parser().parse_args(arguments)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that a polite kill also cleans up.
+        # So that a polite kill also cleans up. Lightning would take an interrupt for its own, and exit with 1.
+        signal.signal(signal.SIGTERM, _terminated if command == "rebuild" else signal.default_int_handler)
         return options.run(options) or 0
     except (InputError, OSError) as error:
         print("piddpm:", *str(error).splitlines(), file=sys.stderr)

@@ -12,6 +12,7 @@ SAMPLING = ("steps", "samples", "seed", "guidance", "regulariser", "regulariser_
 
 
 def add_commands(commands: Any) -> None:
+    """Add `evaluate` and `export`."""
     command = commands.add_parser("evaluate", help="Score images against their truths: PSNR, MS-SSIM and NRMSE")
     command.add_argument("restored", type=Path, metavar="RESTORED", help="an image, or a folder of them")
     command.add_argument("--truth", type=Path, required=True, help="an image, or a folder with the same names")

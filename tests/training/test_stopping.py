@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from piddpm.training import run
+
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
 
 FIT = ["fit", "--config=smoke", "--trainer.max_steps=8", "--trainer.val_check_interval=4", "--data.batch_size=2"]
@@ -36,9 +38,22 @@ def piddpm(*arguments, send_at=""):
     return subprocess.run(command, env=environment, capture_output=True, text=True, start_new_session=True, timeout=300)
 
 
+def finish(flags, *arguments):
+    """A run that gets no signal. A single process needs no new interpreter, which is slow to start."""
+    if "--trainer.strategy=ddp" in flags:
+        piddpm(*arguments).check_returncode()
+    else:
+        run(list(arguments))
+
+
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # As in the other processes, since threads change the rounding.
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.mark.parametrize(
@@ -57,8 +72,8 @@ def test_a_terminated_run_saves_its_step_and_resumes_to_the_same_weights(flags, 
     assert stopped.returncode == 143 and "Traceback" not in stopped.stderr
     assert torch.load("broken/last.ckpt")["global_step"] == step
 
-    piddpm(*line.partition("To resume: piddpm ")[2].split()).check_returncode()
-    piddpm(*FIT, *flags, "--trainer.default_root_dir=whole").check_returncode()
+    finish(flags, *line.partition("To resume: piddpm ")[2].split())
+    finish(flags, *FIT, *flags, "--trainer.default_root_dir=whole")
     resumed, unbroken = (torch.load(f"{name}/last.ckpt") for name in ("broken", "whole"))
     assert resumed["global_step"] == 8
     torch.testing.assert_close(resumed["state_dict"], unbroken["state_dict"], rtol=0, atol=0)
