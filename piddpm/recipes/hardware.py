@@ -52,7 +52,7 @@ def _fastest(
 
     def gradients(bfloat16: bool, forward: Callable = network) -> tuple[Tensor, ...]:
         with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=bfloat16):
-            loss = sum(output.float().square().mean() for output in forward(*inputs))
+            loss = torch.stack(forward(*inputs)).float().square().mean()
         return torch.autograd.grad(loss, list(network.parameters()))
 
     expected = gradients(False)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
+from torch.optim.lr_scheduler import LambdaLR
 
 MEASURED_SHARE = 0.25  # Of the time. The learning rate has not begun to fall by then.
 FEWEST_STEPS = 4  # After the speed is measured, however little time is left.
@@ -45,9 +46,10 @@ class Pace(Callback):
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         nominal_steps, scheduler = trainer.max_steps, trainer.lr_scheduler_configs[0].scheduler
-        scheduler.lr_lambdas = [  # type: ignore[attr-defined]
+        assert isinstance(scheduler, LambdaLR)
+        scheduler.lr_lambdas = [
             lambda step, schedule=schedule: schedule(self._progress(step) * nominal_steps)
-            for schedule in scheduler.lr_lambdas  # type: ignore[attr-defined]
+            for schedule in scheduler.lr_lambdas
         ]
         trainer.fit_loop.epoch_loop.max_steps = self.state.steps
 

@@ -28,6 +28,7 @@ from piddpm_runtime.errors import InputError
 from piddpm_runtime.io.files import remove_partials
 
 EXPORT_S, EXPORT_S_PER_VIEW = 5, 4  # What a budget keeps back for tracing a network, which takes one core.
+PLANNED_SHARE = 0.95  # Of a budget. The rest allows for a speed that varies.
 COMPILING_PAYS_S, COMPILING_PAYS_STEPS = 300, 2000  # A shorter stage does not win back the minute that it takes.
 SEED_STRIDE = 1000  # Between the data seeds of a stage and of its continuations, which must see new examples.
 ROUNDING_DB = 1e-3
@@ -128,18 +129,17 @@ class Rebuild:
         return _digest(list(files.values()))
 
     def _request(self) -> dict[str, Any]:
-        options = self.options
-        recipes = {
-            name: self.settings[name] | {"after": self.recipes.configs[name].starts_from} for name in self.settings
-        }
-        for settings in recipes.values():
-            settings["data"] = settings["data"] | {"images": None}  # They count by their contents, wherever they lie.
+        options, recipes = self.options, {}
+        for name, settings in self.settings.items():
+            data = settings["data"] | {"images": None}  # They count by their contents, wherever they lie.
+            recipes[name] = [settings | {"data": data}, self.recipes.configs[name].starts_from]
+        starts = map(self._start, self.stages) if options.weights else ()
         return {
             "models": self.models,
             "flags": [options.minutes, options.continuing, options.training],
             "recipes": _digest(recipes),
             "images": self.images_digest,
-            "starting weights": [digest_of(self._start(stage)) for stage in self.stages if options.weights],  # type: ignore[arg-type]
+            "starting weights": [digest_of(file) for file in starts if file],
         }
 
     def _models_of(self, stage: str) -> list[str]:
@@ -212,9 +212,9 @@ class Rebuild:
             return None
         entries = self.ledger.entries
         finishing = sum(self._seconds_to_finish(model) for model in self.models if model not in entries.exported)
-        left = 60 * self.options.minutes - self.ledger.spent_s - finishing
+        left = PLANNED_SHARE * 60 * self.options.minutes - self.ledger.spent_s - finishing
         if left <= 0 and not any(self.ledger.stages.glob("*/last.ckpt")):
-            needed = self.options.minutes - left / 60
+            needed = (self.ledger.spent_s + finishing) / 60 / PLANNED_SHARE
             raise InputError(f"Validating and exporting alone take {needed:.1f} minutes. Give more, or fewer models.")
         steps = {name: self.settings[name]["trainer"]["max_steps"] for name in self.stages}
         return max(left, 0) * steps[stage] / sum(steps[name] for name in steps if name not in entries.trained)

@@ -161,11 +161,11 @@ def test_a_rebuild_that_cannot_work_is_refused(steps, refused, flags, cause):
 def test_a_continued_model_fills_its_budget_and_is_not_installed_if_worse(steps, piddpm, monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: 4.0 * len(steps))
     Path("harm.yaml").write_text("model: {init_args: {learning_rate: 0.1}}")
-    command = [*REBUILD, "twin", "--continue", "--minutes=1.3", "--config=harm.yaml", "-o", "more", "--install"]
+    command = [*REBUILD, "twin", "--continue", "--minutes=1.4", "--config=harm.yaml", "-o", "more", "--install"]
     before, shipped_db = installed(), float(rows("tiny")[1][0])
     done = piddpm(*command)
     assert done.status == 1 and "validate worse" in done.err and installed() == before
-    assert len(steps) == 15  # Of 78 seconds, 18 are kept for the two exports.
+    assert len(steps) == 15  # Of 84 seconds, 4 are spare and 18 are kept for the two exports.
     after_db, before_db = map(float, re.search(r"tiny: (\S+) dB .* has (\S+)\. It is worse", done.out).groups())
     assert after_db < before_db == pytest.approx(shipped_db, abs=0.006)
 

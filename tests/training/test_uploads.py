@@ -15,7 +15,7 @@ def test_pictures_reach_the_log_only_when_asked(piddpm, rng, asked):
     tifffile.imwrite("sharp/a.tif", specimen(200, rng, "rings"))
     flags = ["--config=smoke", "--data.images=sharp", "--trainer.max_steps=2", "--trainer.default_root_dir=run"]
     assert piddpm("fit", *flags, *(["--upload_pictures=true"] if asked else [])).status == 0
-    wandb.teardown()  # As at the end of the process: it writes out the log.
+    wandb.finish()  # As at the end of the process: it writes out the log.
     (log,) = Path("run/wandb").glob("offline-run-*")
     assert len(list(Path("run/pictures").glob("*.png"))) == 4
     assert len(list(log.rglob("*.png"))) == (4 if asked else 0)
