@@ -6,8 +6,9 @@ from itertools import count
 from pathlib import Path
 
 from piddpm_runtime.batch.fingerprints import Fingerprint
-from piddpm_runtime.batch.records import Record, companions, record_of
-from piddpm_runtime.batch.request import Request, layer_path, report_path
+from piddpm_runtime.batch.outputs.names import layer_path, report_path
+from piddpm_runtime.batch.outputs.records import Record, companions, record_of
+from piddpm_runtime.batch.request import Request
 from piddpm_runtime.batch.restoring import Outcome, files_of, kept_result
 from piddpm_runtime.batch.watching.growth import Contents
 from piddpm_runtime.errors import InputError
@@ -27,12 +28,14 @@ class Origin:
     state: str  # A digest of the sizes and times of the input's files, so that a restart need not read them.
 
     def record(self, source: Path) -> Record:
+        """What the result's record gains. This reads all of the input."""
         with open_image(source) as scenes:
             contents = Contents.of(scenes)._asdict()
         digests = {"folder": self.folder, "options": self.options.request[:16], "state": self.state}
         return {"watched": {**digests, "contents": contents, "format": FORMAT}}
 
     def has_options_of(self, watched: Record) -> bool:
+        """Whether a result with this "watched" entry was made with the same options."""
         return watched["options"] in (self.options.request[:16], self.options.request_in_0_2[:16])
 
 
