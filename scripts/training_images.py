@@ -15,7 +15,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tifffile
@@ -59,7 +59,7 @@ class Entry(NamedTuple):
 def read_table(table: Path) -> list[Entry]:
     """Every training image."""
     with table.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))
+        rows: list[dict[str, Any]] = list(csv.DictReader(file, delimiter="\t"))
     return [
         Entry(**row | {"binning": int(row["binning"]), "shape": tuple(map(int, row["shape"].split("x")))})
         for row in rows

@@ -1,6 +1,7 @@
 """Fitting a run's steps, and its whole learning-rate schedule, into a given time."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -47,10 +48,11 @@ class Pace(Callback):
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         nominal_steps, scheduler = trainer.max_steps, trainer.lr_scheduler_configs[0].scheduler
         assert isinstance(scheduler, LambdaLR)
-        scheduler.lr_lambdas = [
-            lambda step, schedule=schedule: schedule(self._progress(step) * nominal_steps)
-            for schedule in scheduler.lr_lambdas
-        ]
+
+        def paced(schedule: Callable[[Any], float]) -> Callable[[int], float]:
+            return lambda step: schedule(self._progress(step) * nominal_steps)
+
+        scheduler.lr_lambdas = list(map(paced, scheduler.lr_lambdas))
         trainer.fit_loop.epoch_loop.max_steps = self.state.steps
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, loss: Any, batch: Any, index: int) -> None:

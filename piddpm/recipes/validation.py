@@ -3,7 +3,7 @@
 import time
 import warnings
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict, cast
 
 from lightning import Trainer
 
@@ -32,7 +32,7 @@ def validate(file: Path, module: DDPM, data: Micrographs) -> Validation:
     warnings.filterwarnings("ignore", NEEDLESS_WARNINGS)
     start = time.monotonic()
     module.average, module.spec = load_network(file)
-    module.conditioning = conditioning_from(module.spec.conditioning)
+    module.conditioning = cast(Any, conditioning_from(module.spec.conditioning))
     trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False, enable_checkpointing=False)
     (means,) = trainer.validate(module, data, verbose=False)
     scores = {name: means[f"val/{name}"] for name in SCORES}
