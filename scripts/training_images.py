@@ -60,10 +60,9 @@ def read_table(table: Path) -> list[Entry]:
     """Every training image."""
     with table.open(encoding="utf-8", newline="") as file:
         rows: list[dict[str, Any]] = list(csv.DictReader(file, delimiter="\t"))
-    return [
-        Entry(**row | {"binning": int(row["binning"]), "shape": tuple(map(int, row["shape"].split("x")))})
-        for row in rows
-    ]
+    for row in rows:
+        row.update(binning=int(row["binning"]), shape=tuple(map(int, row["shape"].split("x"))))
+    return [Entry(**row) for row in rows]
 
 
 def pixels_digest(pixels: np.ndarray) -> str:
