@@ -23,11 +23,12 @@ RUNTIME = [
     "evaluation doctor integrations lightfield",
     "demo",
 ]
-TRAINING = ["networks metrics optimiser", "data", "modules", "callbacks", "training"]
+TRAINING = ["networks metrics optimiser configs", "data", "modules", "callbacks", "training"]
 LAYERS = [
     *([f"piddpm_runtime.{part}" for part in line.split()] for line in RUNTIME),
     *([f"piddpm.{part}" for part in line.split()] for line in TRAINING),
     ["piddpm_export"],
+    ["piddpm.recipes"],
     ["piddpm.cli"],
     ["piddpm.__main__"],
 ]

@@ -115,7 +115,8 @@ def open_session(path: Path, device: str, threads: int) -> onnxruntime.Inference
         engines = {"trt_engine_cache_path": str(user_cache_path("piddpm", ensure_exists=True))}
         # CUDA takes whatever TensorRT leaves.
         providers = [(providers[0][0], providers[0][1] | engines), (DEVICES["cuda"].provider, DEVICES["cuda"].settings)]
-    return onnxruntime.InferenceSession(path, options, providers, enable_fallback=False)
+    # Some releases refuse the weights beside a linked file, unless they are given its real place.
+    return onnxruntime.InferenceSession(path.resolve(), options, providers, enable_fallback=False)
 
 
 def _trial_session(device: str, threads: int) -> onnxruntime.InferenceSession:
