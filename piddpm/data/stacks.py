@@ -1,6 +1,7 @@
 """Slices of simulated z-stacks, with their physics solved as the runtime solves it."""
 
 from dataclasses import astuple, dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -98,18 +99,15 @@ class StackSupplier(Supplier[StackSupplies]):
 
     def needs(self, examples: range) -> Order:
         stacks = frozenset(self.stacks(examples))
-        return Order(examples, stacks, frozenset(self._begin(number)[0] for number in stacks))
+        return Order(examples, stacks, frozenset(self._outline(number).microscope for number in stacks))
 
     def supply(self, order: Order) -> StackSupplies:
         specimens = {number: self._specimen(number) for number in order.objects}
         psfs = {number: self._psfs(number) for number in order.optics}
         return StackSupplies(specimens, psfs, list(map(self._choice, order.examples, self.stacks(order.examples))))
 
-    def _begin(self, stack: int) -> tuple[int, int, np.random.Generator]:
-        """A stack's microscope and its depth, which are quick to draw, and the random numbers for the rest of it."""
-        rng = self.rng(Use.OBJECT, stack)
-        (microscope,) = self.rotations[1].choose(range(stack, stack + 1), rng)
-        return microscope, int(log_uniform(rng, 3, 16) if rng.random() < 0.15 else rng.integers(16, DEEPEST + 1)), rng
+    def _outline(self, stack: int) -> "_Outline":
+        return _outline_of(self.seed, self.rotations[1], stack)
 
     def _microscope(self, rng: np.random.Generator) -> tuple[Microscope, float]:
         """The nominal one, and its z step in micrometres."""
@@ -122,20 +120,22 @@ class StackSupplier(Supplier[StackSupplies]):
     def _psfs(self, number: int) -> RingPair:
         rng = self.rng(Use.OPTICS, number)
         scope, z_step_um = self._microscope(rng)
-        errors = rng.normal(0, rng.uniform(0, 1), 3)
-        width, depth, spherical = (0, 0, 0) if happens(self.conditions.aligned, rng) else errors
+        nominal = stack_psf(scope, DEEPEST)
+        transfer, focus = ring_transfer(nominal), nominal[len(nominal) // 2].copy()
+        width, depth, spherical = rng.normal(0, rng.uniform(0, 1), 3)
+        if happens(self.conditions.aligned, rng):
+            return RingPair(transfer, transfer, focus)
         true = replace(
             scope,
             pixel_um=scope.pixel_um * np.exp(width * self.conditions.width_error),
             z_step_um=z_step_um * np.exp(depth * 2 * self.conditions.width_error),
             aberrations=((11, spherical * self.conditions.aberration_rad),),
         )
-        nominal = stack_psf(scope, DEEPEST)
-        focus = nominal[len(nominal) // 2].copy()
-        return RingPair(ring_transfer(nominal), ring_transfer(stack_psf(true, DEEPEST)), focus)
+        return RingPair(transfer, ring_transfer(stack_psf(true, DEEPEST)), focus)
 
     def _specimen(self, number: int) -> Specimen:
-        microscope, slices, rng = self._begin(number)
+        rng = self.rng(Use.OBJECT, number)
+        microscope, slices = _Outline.random(self.rotations[1], number, rng)
         scope, z_step_um = self._microscope(self.rng(Use.OPTICS, microscope))
         beyond, margin = (OUTSIDE if rng.random() < 0.45 else 0 for _ in range(2))
         shape = (slices + 2 * beyond, self.side + 2 * margin, self.side + 2 * margin)
@@ -156,9 +156,27 @@ class StackSupplier(Supplier[StackSupplies]):
         return made.astype(np.float32, copy=False)
 
     def _choice(self, example: int, stack: int) -> SliceChoice:
-        rng, slices = self.rng(Use.EXAMPLE, example), self._begin(stack)[1]
+        rng, slices = self.rng(Use.EXAMPLE, example), self._outline(stack).slices
         candidates = rng.integers(slices, size=rng.integers(1, 4)).tolist()
         return SliceChoice(candidates, Crop.random((self.side, self.side), self.size, rng))
+
+
+class _Outline(NamedTuple):
+    """What is drawn first of a stack. Each of its examples needs this much, without the specimen."""
+
+    microscope: int
+    slices: int
+
+    @classmethod
+    def random(cls, microscopes: Rotation, stack: int, rng: np.random.Generator) -> "_Outline":
+        (microscope,) = microscopes.choose(range(stack, stack + 1), rng)
+        slices = log_uniform(rng, 3, 16) if rng.random() < 0.15 else rng.integers(16, DEEPEST + 1)
+        return cls(microscope, int(slices))
+
+
+@lru_cache(maxsize=1024)
+def _outline_of(seed: tuple[int, ...], microscopes: Rotation, stack: int) -> _Outline:
+    return _Outline.random(microscopes, stack, np.random.default_rng((*seed, Use.OBJECT, stack)))
 
 
 class _StackFacts(NamedTuple):

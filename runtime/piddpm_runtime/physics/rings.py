@@ -153,7 +153,7 @@ class _BatchedRings(Rings):
         xp, (height, width) = self._xp, self._shape
         spectra = self._across @ xp.reshape(planes, (-1, width)).T  # (X, Z, Y)
         spectra = self._down @ xp.reshape(spectra, (-1, height)).T  # (Y, X, Z)
-        out[:, :-1] = xp.take(xp.reshape(spectra, (-1, len(planes))), self._sources, axis=0).T
+        xp.take(xp.reshape(spectra, (-1, len(planes))), self._sources, axis=0, out=out.T[:-1])
 
     def inverse(self, spectra: Array) -> Array:
         xp, planes = self._xp, self._xp.take(spectra.T, self._places, axis=0)  # (Y, X, Z)
