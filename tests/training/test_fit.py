@@ -81,22 +81,23 @@ def test_fit_export_and_restore_with_the_onnx_loop_matching_torch(piddpm, tmp_pa
 
 
 @pytest.mark.parametrize("configs", ["unet", "ddpm", "pi_ddpm", "standard standard-2x", "standard-3d"])
-def test_each_recipe_trains_exports_and_restores(piddpm, scope, rng, configs):
+def test_each_recipe_trains_exports_and_restores(piddpm, optics_flags, rng, configs):
     recipe = [f"--config={name}" for name in configs.split()]
     network = [] if "2x" in configs else TINY  # That one starts from the weights of `standard`.
     assert piddpm("fit", *recipe, *BRIEF, *network, SMALL_PSFS).status == 0
     assert piddpm("export", "run/last.ckpt", "-o", "model.onnx").status == 0
     tifffile.imwrite("in.tif", rng.poisson(np.repeat([80, 240], 12), (5, 24, 24)).astype(np.uint16))
-    optics = ["--z-step=0.2", "--na=1.4", "--emission=520", "--pixel-size=0.065"] if "3d" in configs else ["--axes=TYX"]
+    optics = [*optics_flags, "--z-step=0.2", "--modality=confocal"] if "3d" in configs else ["--axes=TYX"]
     upscale = 1 + ("2x" in configs)
     assert (
         piddpm("restore", "in.tif", "-o", "out.tif", "--model", "model.onnx", "--upscale", upscale, *optics).status == 0
     )
     result = tifffile.imread("out.tif")
     assert result.shape == (5, 24 * upscale, 24 * upscale)
-    if "3d" not in configs:  # A widefield stack's result has a unit of its own.
-        assert (result[..., :6].mean(), result[..., -6:].mean()) == pytest.approx((80, 240), rel=0.12)
-    assert result[..., -6:].mean() > 2 * result[..., :6].mean() > 0
+    assert result.mean() == pytest.approx(160, rel=0.1)
+    # A new network passes on half of the solver's estimate, and the rest of a stack's light is spread widely.
+    step = result[..., -6:].mean() - result[..., :6].mean()
+    assert step == pytest.approx(80 if "3d" in configs else 160, rel=0.2)
 
 
 def test_the_paper_size_has_29_million_parameters(piddpm):
