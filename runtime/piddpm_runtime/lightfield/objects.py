@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from piddpm_runtime.optics.camera import Camera
-from piddpm_runtime.physics.simulation import expose
 from piddpm_runtime.specimens.drawing import log_uniform
 from piddpm_runtime.specimens.volumes import Shape, Space, volume
 
@@ -60,4 +59,4 @@ def random_part(source: np.ndarray, shape: Shape, rng: np.random.Generator) -> n
 def noisy(frame: np.ndarray, psnr_db: float, rng: np.random.Generator) -> np.ndarray:
     """α Poisson(frame / α) plus read noise, with the α that brings the frame to this PSNR. The frame is in counts."""
     gain = max(float(frame.max()) ** 2 / 10 ** (psnr_db / 10) - READ_VARIANCE, 1) / float(frame.mean())
-    return expose(Camera(gain, 0, READ_VARIANCE**0.5 / gain), frame / gain, rng)
+    return Camera(gain, 0, READ_VARIANCE**0.5 / gain).expose(frame / gain, rng)

@@ -1,6 +1,6 @@
 """The physics of a single plane. It runs on numpy arrays and on torch tensors, and can be traced."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import ClassVar, Self
 
@@ -28,6 +28,7 @@ class PlanePhysics(Physics):
     band_step: int = 0
     halo: int = 0
     light: Light | None = None
+    _blurs: dict[tuple[int, ...], Blur] = field(default_factory=dict, init=False, repr=False)  # Of a torch PSF.
 
     @classmethod
     def of(cls, setup: Setup) -> Self | None:
@@ -40,9 +41,13 @@ class PlanePhysics(Physics):
     def convolution(self, window: Region) -> Blur:
         """The blur alone, which a transform makes diagonal. The Wiener estimates are made from it."""
         shape = shape_of(window)
-        if is_numpy_array(self.psf) and not isinstance(shape[0], Symbolic):
+        if isinstance(shape[0], Symbolic):
+            return _blur(self.psf, shape, self.upscale)
+        if is_numpy_array(self.psf):
             return _shared(self.psf.tobytes(), self.psf.shape, shape, self.upscale)
-        return _blur(self.psf, shape, self.upscale)
+        if shape not in self._blurs:
+            self._blurs[shape] = _blur(self.psf, shape, self.upscale)
+        return self._blurs[shape]
 
     def operator(self, window: Region, threads: int = 1) -> Operator:
         return self.convolution(window)

@@ -55,8 +55,3 @@ def simulate(
     else:
         blurred = Blur(kernel, light.shape[-2:])(light)
     return camera.expose(blurred + background, np.random.default_rng(seed)), camera.counts(light + background)
-
-
-def expose(camera: Camera, photons: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One noisy frame in float32 counts. `photons` is each pixel's expected light, background included."""
-    return camera.expose(photons, rng)

@@ -71,11 +71,16 @@ class WienerConditioning(Conditioning):
             "height": 4 * xp.tanh(xp.clip(centre / scale, min=LEAST_HEIGHT) / 4),
             **{f"band{number}": band / scale for number, band in enumerate(bands, start=1)},
         }
+        planes = self.shown(planes)
         features = xp.concat([planes[name] for name in self.channels], axis=1)
         if physics.upscale > 1:
             centre, scale = interpolated(centre), interpolated(scale)
         optics, operator = xp.broadcast_to(filters.optics, (image.shape[0], len(self.optics))), physics.operator(window)
         return Observation(image, noise.floor, noise.lowest, centre, scale, sigma, features, optics, operator, blur)
+
+    def shown(self, planes: dict[str, Array]) -> dict[str, Array]:
+        """A plane for each of `channels`, given the usual ones in local units. A subclass may add to them."""
+        return planes
 
 
 class _Filters(NamedTuple):
