@@ -97,7 +97,8 @@ def plan_channel(sweep: Sweep, stated: StatedOptics, options: Options, slices: i
     if slices > 1 and stated.instrument in THIN_LIGHT:
         note = "The slices are restored one by one, because each is lit by itself."
     depth = slices if slices > 1 and not note else None
-    method = method_for(options, depth, stated.estimated)
+    if depth or stated.estimated or method.axes == "ZYX":  # The first choice was for planes of known optics.
+        method = method_for(options, depth, stated.estimated)
     finds_defects = not (stated.sharpened or stated.may_be_undersampled)
     problem = Problem.of(survey, optics, method, options, depth, stated.estimated, finds_defects)
     stated.notes += [*([note] if note else []), *_notes_on(problem), *unlike_training(problem)]

@@ -1,6 +1,7 @@
 """What a network is shown of an image. A model file names its conditioning."""
 
 from collections.abc import Mapping
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -13,6 +14,8 @@ CONDITIONINGS = {
     "stack": "piddpm_runtime.methods.conditioning.stack:StackConditioning",
 }
 
+_class = cache(resolve_name)  # Each live frame asks.
+
 
 def conditioning_from(description: Mapping[str, Any]) -> Conditioning:
     """The conditioning with this name and these settings, as `Conditioning.description` gives them."""
@@ -20,7 +23,7 @@ def conditioning_from(description: Mapping[str, Any]) -> Conditioning:
     if description.get("name") not in CONDITIONINGS:
         raise InputError(f"The model needs the conditioning {description.get('name')!r}. Upgrade piddpm.")
     try:
-        found = resolve_name(CONDITIONINGS[description["name"]])(**settings)
+        found = _class(CONDITIONINGS[description["name"]])(**settings)
     except TypeError as error:
         raise InputError(f"The model's conditioning has settings that this release lacks: {error}.") from error
     if tuple(description.get("channels", found.channels)) != found.channels:
