@@ -4,18 +4,23 @@ Objects and PSFs are slow to make, so each is numbered, serves many examples, an
 it does. An order names only those that no earlier order has named. So each is made once, by one worker.
 """
 
+import atexit
+import os
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cache, partial
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from torch.utils.data import DataLoader, Dataset
 
 from piddpm.data.example import Example
 from piddpm_runtime.errors import InputError
+from piddpm_runtime.parallel import one_blas_thread
 
 ORDERS_AHEAD = 16  # For each worker. A few orders take a hundred times as long as most, and must not hold up the rest.
 
@@ -107,10 +112,11 @@ class Stream(Generic[Supplies]):
             sampler=_Restartable(lambda: self._orders(batches())),
             num_workers=workers,
             collate_fn=unchanged,
-            worker_init_fn=_outlast_sigterm,
+            worker_init_fn=partial(_outlast_sigterm, _exiting()) if workers else None,
             prefetch_factor=ORDERS_AHEAD if workers else None,
         )
 
+    @one_blas_thread
     def receive(self, delivery: Delivery[Supplies]) -> Example:
         """The batch that a delivery is for."""
         order, supplies = delivery
@@ -137,6 +143,7 @@ class _Workshop(Dataset):
     def __init__(self, supplier: Supplier) -> None:
         self._supplier = supplier
 
+    @one_blas_thread  # More would round differently, and crowd the other workers.
     def __getitem__(self, order: Order) -> Delivery:
         try:
             return Delivery(order, self._supplier.supply(order))
@@ -152,6 +159,17 @@ class _Restartable:
         return self._start()
 
 
-def _outlast_sigterm(worker: int) -> None:
-    """A scheduler signals every process of a job, and a worker's death would end the run before it has saved."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+@cache
+def _exiting() -> torch.Tensor:
+    """A flag that the workers can see, which is set as this process exits."""
+    flag = torch.tensor(False).share_memory_()
+    atexit.register(flag.fill_, True)
+    return flag
+
+
+def _outlast_sigterm(exiting: torch.Tensor, worker: int) -> None:
+    """A scheduler signals every process of a job, and a worker's death would end the run before it has saved.
+
+    Python sends the same signal to the workers that are left as it exits, and then waits for them.
+    """
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0) if exiting else None)

@@ -82,3 +82,13 @@ def test_a_terminated_run_saves_its_step_and_resumes_to_the_same_weights(flags, 
 def test_a_terminated_validation_does_not_report_success():
     stopped = piddpm("validate", *FIT[1:], "--trainer.callbacks+=sender.Sender", send_at="validation 0")
     assert stopped.returncode == 143 and "piddpm: terminated." in stopped.stderr
+
+
+def test_a_program_that_still_holds_a_loader_can_exit():
+    program = """
+from piddpm.data.datamodule import Micrographs
+from piddpm.modules import DDPM
+if __name__ == "__main__":
+    next(batches := iter(Micrographs(patch=16, batch_size=1, workers=1).examples(DDPM(predicts="clean").spec)))
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 0
