@@ -92,8 +92,8 @@ def best_rl(frame: np.ndarray, project: Operator, truth: np.ndarray, crop: Calla
 
 def best_rl_with_margin(frame: np.ndarray, ours: Reconstructor, truth: np.ndarray) -> np.ndarray:
     """As the command runs it: like DiLFM, it is not told that nothing lies outside the field."""
-    (counts,), physics = ours.counts_and_physics([screen(frame, ours.calibration)])
-    return best_rl(counts, physics.projection, truth, partial(cropped, per_lenslet=ours.voxels.per_lenslet))
+    counts, physics = ours.counts_and_physics([screen(frame, ours.calibration)])
+    return best_rl(counts, physics.projection, truth, lambda volumes: cropped(volumes[0], ours.voxels.per_lenslet))
 
 
 def dilfm_stages(frame: np.ndarray, ours: Reconstructor, dictionaries: list[Dictionary]) -> list[np.ndarray]:
