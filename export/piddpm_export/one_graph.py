@@ -11,7 +11,7 @@ import onnxscript.optimizer
 
 from piddpm_export.tracing import Graph, Traced, traced
 from piddpm_runtime import __version__
-from piddpm_runtime.arrays import shape_of
+from piddpm_runtime.arrays import region_of, shape_of
 from piddpm_runtime.errors import InputError
 from piddpm_runtime.estimation.survey import Survey
 from piddpm_runtime.estimation.sweep import Piece, Sweep
@@ -65,7 +65,7 @@ def one_graph(options: Options, built_in: BuiltIn) -> onnx.ModelProto:
     problem = _problem(frame, context, built_in, method, options)
     plan = replace(problem.plan, origin=(context["y"].astype(int), context["x"].astype(int)))
 
-    whole = tuple(slice(0, length) for length in frame.shape)
+    whole = region_of(frame.shape)
     tiles = plan.tiles(built_in.shape) if built_in.shape else [Tile(whole, whole)]
     if (passes := len(tiles) * method.sampling.steps * method.sampling.samples) > MOST_PASSES:
         raise InputError(
@@ -104,7 +104,7 @@ def one_graph(options: Options, built_in: BuiltIn) -> onnx.ModelProto:
 
 def _problem(frame: Any, context: dict[str, Traced], built_in: BuiltIn, method: Method, options: Options) -> Problem:
     """With the noise and the band that the frame shows, unless the caller gives them."""
-    sweep = Sweep.of_piece(frame[None], Piece(range(1), tuple(slice(0, length) for length in frame.shape)))
+    sweep = Sweep.of_piece(frame[None], Piece(range(1), region_of(frame.shape)))
     survey, alone = Survey.of(sweep, built_in.camera), np.isnan(context["floor"])
     noise = {name: np.where(alone, value, context[name]) for name, value in vars(survey.noise).items()}
     problem = Problem.of(replace(survey, noise=PoissonGaussian(**noise)), built_in.optics, method, options)

@@ -6,7 +6,7 @@ from typing import Protocol, Self, runtime_checkable
 
 from torch import Tensor
 
-from piddpm_runtime.arrays import Array, Region
+from piddpm_runtime.arrays import Array, Region, region_of
 from piddpm_runtime.methods.conditioning.base import Observation
 from piddpm_runtime.physics.bases import CosineBasis
 from piddpm_runtime.physics.binning import interpolated
@@ -68,6 +68,6 @@ class Example:
     @classmethod
     def of_planes(cls, image: Tensor, truth: Tensor, physics: PlanePhysics, conditioning: ObservesPlanes) -> Self:
         """From whole planes, with the physics that the model is given."""
-        observation = conditioning.observe_planes(image, physics, tuple(slice(0, n) for n in image.shape[-2:]))
+        observation = conditioning.observe_planes(image, physics, region_of(image.shape[-2:]))
         before = interpolated(image) if physics.upscale > 1 else image
         return cls({"image": image}, physics.noise, observation, truth, before)

@@ -63,6 +63,11 @@ def take(table: Array, places: Array, axis: int = 0) -> Array:
     return np.take(np.asarray(table, like=places) if isinstance(places, Symbolic) else table, places, axis)  # type: ignore[call-overload]
 
 
+def region_of(shape: Sequence[Any]) -> Region:
+    """The whole of an array of this shape."""
+    return tuple(slice(0, length) for length in shape)
+
+
 def shape_of(region: Region) -> tuple[Any, ...]:
     """Of the array that a region cuts out."""
     return tuple(side.stop - side.start for side in region)

@@ -86,9 +86,10 @@ class PlannedChannel:
 
 def plan_channel(sweep: Sweep, stated: StatedOptics, options: Options, slices: int, index: int = 0) -> PlannedChannel:
     """Hold the stated optics against the image, and decide how to restore it. `slices` is 1 without a z axis."""
-    options = replace(options, **camera) if (camera := _without(stated.camera, options.camera)) else options
+    camera: dict[str, Any] = stated.camera | options.camera
+    options = options if camera == options.camera else replace(options, **camera)
     method = choose_method(options)
-    survey = Survey.of(sweep, {**method.camera, **options.camera})
+    survey = Survey.of(sweep, {**method.camera, **camera})
     if method.optics is None:
         optics = resolve_optics(stated, survey, stack=slices > 1)
     else:
@@ -146,10 +147,6 @@ def restoration_record(channels: list[PlannedChannel], options: Options, provena
     """How a result was made."""
     how = {"method": options.method, "upscale": options.upscale, "channels": [each.record() for each in channels]}
     return {"version": __version__, "command": "restore", **provenance, **how}
-
-
-def _without(values: dict[str, float], others: dict[str, float]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if name not in others}
 
 
 def _band_factor(problem: Problem) -> float:

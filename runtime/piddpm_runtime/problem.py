@@ -70,8 +70,9 @@ class Problem:
         """Measure what needs the optics. Without `finds_defects`, real detail may be as sharp as a hot pixel."""
         scanned = isinstance(optics, Microscope) and optics.modality == "confocal"
         survey = survey.without_defects(_spill(optics, slices, scanned, estimated) if finds_defects else 0.0, scanned)
-        widens = method.widens_band and not (slices or estimated) and isinstance(optics, Microscope)
-        step = survey.band_step(optics.cutoff) if widens and can_widen(optics) else 0  # type: ignore[union-attr, arg-type]
+        step = 0
+        if method.widens_band and not (slices or estimated) and isinstance(optics, Microscope) and can_widen(optics):
+            step = survey.band_step(optics.cutoff)
         return cls(survey, optics, slices, estimated, step, method, options)
 
     def with_options(self, **changes: Any) -> Self:

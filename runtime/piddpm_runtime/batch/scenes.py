@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from piddpm_runtime.arrays import region_of
 from piddpm_runtime.batch.outputs.resuming import frame_into
 from piddpm_runtime.batch.request import Request
 from piddpm_runtime.io.axes import View, frame_indices
@@ -62,7 +63,7 @@ def _restore(
         return (cluster or threads).restore_frames(channel.plan, frames, run)
     options = request.options
     for frame in frames:
-        region = tuple(slice(0, length) for length in frame.source.shape)
+        region = region_of(frame.source.shape)
         plane = repeated(frame.source[region]) if options.upscale > 1 else frame.source[region]
         layers = {name: np.asarray(plane) for name in options.objects}
         frame.store(Tile(region, region), layers, options.upscale)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from piddpm_runtime import __version__
+from piddpm_runtime.arrays import region_of
 from piddpm_runtime.batch.outputs.formats import create_result, save_picture
 from piddpm_runtime.batch.outputs.names import picture_path
 from piddpm_runtime.batch.outputs.resuming import frame_into, job_name
@@ -68,7 +69,7 @@ class _Series:
     def __init__(self, array: Any, scene: Scene) -> None:
         indices = enumerate(frame_indices(scene, 0, stacks=True))
         self._frames = [frame_into(None, {"image": array}, index, str(number)) for number, index in indices]
-        region = tuple(slice(0, length) for length in self._frames[0].sinks["image"].shape)
+        region = region_of(self._frames[0].sinks["image"].shape)
         self._tile = Tile(region, region)
 
     def finished(self) -> dict[int, Omissions]:

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from piddpm_runtime.arrays import Region, shape_of
+from piddpm_runtime.arrays import Region, region_of, shape_of
 from piddpm_runtime.physics.base import Physics
 from piddpm_runtime.physics.noise import Noise
 from piddpm_runtime.physics.projector import Projector
@@ -85,7 +85,7 @@ class LightFieldPhysics(Physics):
     @property
     def window(self) -> Region:
         """The whole frame. It is the only window, because the projector makes its own tiles."""
-        return tuple(slice(0, length) for length in self.projection.projector.frame_shape)
+        return region_of(self.projection.projector.frame_shape)
 
     def operator(self, window: Region, threads: int = 1) -> WeightedProjector:
         if window != self.window:

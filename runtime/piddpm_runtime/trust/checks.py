@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from piddpm_runtime.arrays import Region, moved, single
+from piddpm_runtime.arrays import Region, moved, region_of, single
 from piddpm_runtime.estimation.signal import side_around
 from piddpm_runtime.estimation.survey import Survey
 from piddpm_runtime.methods.base import Layers
@@ -128,7 +128,7 @@ def check(problem: Problem, frames: Sequence[Any], pixel_um: float | None = None
 def _around(centre: Any, shape: tuple[int, ...], side: int) -> Region:
     """All slices of a frame, within a square around a y and an x."""
     lateral = (side_around(*axis, side) for axis in zip(centre, shape[-2:], strict=True))
-    return *(slice(0, length) for length in shape[:-2]), *lateral
+    return *region_of(shape[:-2]), *lateral
 
 
 def _halves(problem: Problem, part: np.ndarray, window: Region) -> tuple[Problem, np.ndarray]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from piddpm_runtime.arrays import Region
+from piddpm_runtime.arrays import Region, region_of
 from piddpm_runtime.batch.preparing import prepare
 from piddpm_runtime.batch.request import Request
 from piddpm_runtime.batch.scenes import notes_on, restore_scene
@@ -73,7 +73,7 @@ def restore_layer(
     channels = prepare(scene, request, cancel)
     plans = [channel.plan for channel in channels if channel.problem]
 
-    core = window = tuple(slice(0, length) for length in squeezed.shape)
+    core = window = region_of(squeezed.shape)
     if view:
         stacks = any(channel.stacks for channel in channels)
         core = _previewed(scene, tuple(view[axis] for axis in kept), stacks)
